@@ -1,0 +1,49 @@
+"""opt-hpo tunes the optimizer block of a text-proto training config, and writes the winner back."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hpo.api import Result, run
+    from hpo.config.document import Config
+    from hpo.engine.optimizer import keras_optimizer
+    from hpo.errors import InputError, RunError
+    from hpo.optim.lowering import learning_rates, parse
+    from hpo.runners.function import Trial
+    from hpo.space.space import Space
+    from hpo.workload import Workload
+
+__all__ = [
+    "Config",
+    "InputError",
+    "Result",
+    "RunError",
+    "Space",
+    "Trial",
+    "Workload",
+    "keras_optimizer",
+    "learning_rates",
+    "parse",
+    "run",
+]
+
+# Imported on first use: only training needs TensorFlow, and `--help` needs none of it.
+_HOMES = {
+    "Config": "config.document",
+    "InputError": "errors",
+    "Result": "api",
+    "RunError": "errors",
+    "Space": "space.space",
+    "Trial": "runners.function",
+    "Workload": "workload",
+    "keras_optimizer": "engine.optimizer",
+    "learning_rates": "optim.lowering",
+    "parse": "optim.lowering",
+    "run": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hpo' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"hpo.{_HOMES[name]}"), name)

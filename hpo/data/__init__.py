@@ -1,0 +1,1 @@
+"""Tables for the built-in models: reading them, finding what each column means, and encoding them."""

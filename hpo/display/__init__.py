@@ -1,0 +1,1 @@
+"""What the terminal shows. Users' text is always printed as text, never as markup."""

@@ -1,0 +1,121 @@
+"""The compiled training loop. One is built for each combination of update rules, and serves all its trials."""
+
+import enum
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from keras import ops, tree
+
+from hpo.engine.backend import backend
+from hpo.engine.feed import Batch, Segment
+from hpo.engine.network import Network, Weights
+from hpo.engine.rules import Moved, Tensor
+from hpo.engine.update import Dials, Rows, Stepper
+from hpo.optim.plan import Plan
+
+
+class Mode(enum.Enum):
+    LOOP = "the whole loop in XLA"
+    STEP = "each step in XLA"
+    PLAIN = "a plain graph"
+
+
+class State(NamedTuple):
+    trained: list[Moved]
+    """Each weight with its slots. Tables are flat: XLA vectorises a pass over short rows badly."""
+    untrained: list[Tensor]
+    marks: dict[int, Tensor]
+    loss: Tensor
+    stray: Tensor
+    """Whether an id fell outside its table, which XLA would let pass."""
+
+
+class Loop:
+    """With `stacked`, the state, dials and rates have a leading axis of trials, which share each batch."""
+
+    def __init__(self, network: Network, plan: Plan, mode: Mode, stacked: bool, any_shape: bool) -> None:
+        self._network, self._stacked = network, stacked
+        self._variables = network.model.trainable_variables
+        self._stepper = Stepper(plan, network.kinds)
+        self._step = backend.compiled(self._steps, True) if mode is Mode.STEP else self._steps
+        self._run = backend.compiled(self._loop, mode is Mode.LOOP, any_shape)
+
+    def start(self, weights: Weights, plans: Sequence[Plan]) -> tuple[State, Dials]:
+        starts = [self._start(weights, Dials.of(plan)) for plan in plans]
+        joined = tree.map_structure(lambda *leaves: np.stack(leaves), *starts) if self._stacked else starts[0]
+        state, dials = tree.map_structure(ops.convert_to_tensor, joined)
+        return state, dials
+
+    def advance(
+        self, state: State, dials: Dials, plans: Sequence[Plan], segment: Segment, done: int
+    ) -> tuple[State, int]:
+        """Makes the segment's steps, or fewer if every trial has diverged. Gives the new state and the steps made."""
+        steps = done + np.minimum(np.arange(len(segment.index)), segment.count - 1)
+        rates = np.array([[update.schedule.rates(steps) for update in plan.updates] for plan in plans])
+        rates = np.moveaxis(rates if self._stacked else rates[0], -1, 0)
+        span = np.array([done, segment.count], "int32")
+        made, state = self._run(state, dials, segment.data, segment.index, *map(ops.convert_to_tensor, (rates, span)))
+        return state, int(made)
+
+    def weights(self, state: State, trial: int) -> Weights:
+        weights = [moved[0] for moved in state.trained], state.untrained
+        trained, untrained = tree.map_structure(lambda leaf: leaf[trial], weights) if self._stacked else weights
+        return self._unflattened(trained), untrained
+
+    def _unflattened(self, trained: Sequence[Tensor]) -> list[Tensor]:
+        tables = self._network.tables
+        return [ops.reshape(w, self._variables[i].shape) if i in tables else w for i, w in enumerate(trained)]
+
+    def _start(self, weights: Weights, dials: Dials) -> tuple[State, Dials]:
+        tables = self._network.tables
+        trained = []
+        for i, (weight, starts) in enumerate(zip(weights[0], self._stepper.starts(dials), strict=True)):
+            weight = ops.reshape(weight, (-1,)) if i in tables else weight
+            trained.append((weight, *(np.full(weight.shape, start, self._variables[i].dtype) for start in starts)))
+        marks = {i: np.zeros(self._variables[i].shape[0], "int32") for i in tables if self._stepper.rules[i].lazy}
+        return State(trained, weights[1], marks, np.float32(0), np.False_), tree.map_structure(np.float32, dials)
+
+    def _loop(self, state: State, dials: Dials, data: Batch, index: Tensor, rates: Tensor, span: Tensor) -> Any:
+        def going(i: Tensor, state: State) -> Tensor:
+            return (i < span[1]) & ops.any(ops.isfinite(state.loss))
+
+        def body(i: Tensor, state: State) -> tuple[Tensor, State]:
+            batch = tree.map_structure(lambda rows: backend.take(rows, index[i]), data)
+            return i + 1, self._step(state, dials, rates[i], batch, ops.cast(span[0] + i + 1, "float32"))
+
+        return backend.while_loop(going, body, (ops.zeros((), "int32"), state))
+
+    def _steps(self, state: State, dials: Dials, rates: Tensor, batch: Batch, t: Tensor) -> State:
+        def step(trial: tuple[State, Dials, Tensor]) -> State:
+            return self._one_step(*trial, batch, t)
+
+        stepped: State = (backend.vectorized(step) if self._stacked else step)((state, dials, rates))
+        return stepped
+
+    def _one_step(self, state: State, dials: Dials, rates: Tensor, batch: Batch, t: Tensor) -> State:
+        weights = self._unflattened([moved[0] for moved in state.trained]), state.untrained
+        loss, untrained, gradients, sparse = self._network.gradient(weights, batch)
+        stray = state.stray
+        for i, (ids, values) in sparse.items():
+            gradients[i] = Rows(ids, values, self._variables[i].shape[0])
+            stray |= ops.max(ids) >= gradients[i].size
+        every = range(len(state.trained))
+        trained, marks = self._stepper.step(
+            state.trained,
+            [gradients.get(i) for i in every],
+            dials,
+            ops.unstack(rates),
+            t,
+            [*map(state.marks.get, every)],
+        )
+        for i, variable in enumerate(self._variables):
+            if variable.constraint is not None:
+                weight, *slots = trained[i]
+                trained[i] = (
+                    ops.reshape(variable.constraint(ops.reshape(weight, variable.shape)), weight.shape),
+                    *slots,
+                )
+        # A stacked trial goes on after it has diverged, so its loss must stay what shows that.
+        loss = ops.cast(ops.mean(loss), "float32") + 0.0 * state.loss
+        return State(trained, untrained, {i: marks[i] for i in state.marks}, loss, stray)

@@ -1,0 +1,35 @@
+"""The interface that every runner has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from hpo.job import Job, Outcome, Report
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a runner knows once it has started."""
+
+    identity: dict[str, str]
+    """A hash for each thing, such as `data` and `model`, whose change makes results incomparable."""
+    device: str = ""
+    embeddings: bool | None = None
+    stack: int = 1
+    """How many jobs it can train as one."""
+    versions: dict[str, str] = field(default_factory=dict)
+
+
+class Runner(ABC):
+    """Made in the coordinator, where it must stay light; then pickled, and started in each worker process."""
+
+    @abstractmethod
+    def start(self, say: Callable[[str], None]) -> Facts:
+        """Called once, before any job. Raises `InputError` for what the user must fix."""
+
+    @abstractmethod
+    def run(self, jobs: Sequence[Job], report: Report) -> list[Outcome]:
+        """Trains at most `Facts.stack` jobs, which share their seed, steps and update rules.
+
+        Divergence and a crash of the user's code are outcomes. An exception ends the study.
+        """

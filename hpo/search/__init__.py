@@ -1,0 +1,1 @@
+"""The coordinator, what it asks (sampler, stopping, verdict), and the workers that it keeps busy."""

@@ -1,0 +1,112 @@
+"""A worker process: holds one runner, and trains the jobs that it is sent. It never touches the study."""
+
+import contextlib
+import dataclasses
+import gc
+import importlib
+import os
+import queue
+import sys
+import threading
+import time
+import traceback
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn
+
+import psutil
+
+from hpo.errors import InputError, RunError
+from hpo.job import Job
+from hpo.runners.base import Runner
+
+
+def end_session(leader: int) -> None:
+    """Kills a worker's session, but for the caller: the worker, its commands, and their children."""
+    found: set[psutil.Process] = set()
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError, psutil.Error):
+            if os.getsid(pid) == leader:
+                found |= {psutil.Process(pid), *psutil.Process(pid).children(recursive=True)}
+    for process in found - {psutil.Process()}:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+
+
+class Worker:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._sending = threading.Lock()
+        self._setup: queue.Queue[tuple[Runner, int]] = queue.Queue()
+        self._jobs: list[Job] = []
+        self._arrived = threading.Condition()
+
+    def serve(self, preload: list[str]) -> NoReturn:
+        threading.Thread(target=self._listen, daemon=True).start()
+        with self._reporting_errors():
+            # Slow imports go first, while the coordinator still reads the data. Collecting would only slow them.
+            gc.disable()
+            for module in preload:
+                importlib.import_module(module)
+            gc.freeze()
+            gc.enable()
+            runner, threads = self._setup.get()
+            facts = runner.start(lambda text: self._send("note", text))
+            self._send("ready", facts)
+            for _ in range(threads - 1):
+                threading.Thread(target=self._work, args=(runner, facts.stack), daemon=True).start()
+            # The user's function runs on the main thread, where frameworks can set their signal handlers.
+            self._work(runner, facts.stack)
+        threading.Event().wait()
+        raise AssertionError
+
+    def _listen(self) -> None:
+        """Ends everything as soon as the coordinator is gone, however it went."""
+        try:
+            while True:
+                kind, content = self._connection.recv()
+                if kind == "start":
+                    self._setup.put(content)
+                    continue
+                with self._arrived:
+                    self._jobs += content
+                    self._arrived.notify_all()
+        finally:
+            end_session(os.getpid())
+            os._exit(0)
+
+    def _work(self, runner: Runner, stack: int) -> None:
+        with self._reporting_errors():
+            while True:
+                with self._arrived:
+                    self._arrived.wait_for(lambda: self._jobs)
+                    jobs = [job for job in self._jobs if _stack_key(job) == _stack_key(self._jobs[0])][:stack]
+                    self._jobs = [job for job in self._jobs if not any(job is taken for taken in jobs)]
+                began = time.perf_counter()
+                outcomes = runner.run(jobs, lambda *point: self._send("point", point))
+                seconds = (time.perf_counter() - began) / len(jobs)
+                timed = [dataclasses.replace(outcome, seconds=seconds) for outcome in outcomes]
+                self._send("done", {job.name: outcome for job, outcome in zip(jobs, timed, strict=True)})
+
+    @contextlib.contextmanager
+    def _reporting_errors(self) -> Any:
+        try:
+            yield
+        except (InputError, RunError) as error:
+            self._send("error", type(error)(str(error)))
+        except OSError as error:
+            self._send("error", RunError(f"a worker failed: {error}"))
+        except BaseException:
+            self._send("error", RunError(f"a worker failed:\n{traceback.format_exc()[-4000:]}"))
+
+    def _send(self, kind: str, content: object) -> None:
+        with self._sending:
+            self._connection.send((kind, content))
+
+
+def _stack_key(job: Job) -> tuple[object, ...]:
+    return job.seed, job.steps, job.plan.structure
+
+
+if __name__ == "__main__":
+    os.set_inheritable(int(sys.argv[1]), False)
+    Worker(Connection(int(sys.argv[1]))).serve(sys.argv[2:])

@@ -1,0 +1,105 @@
+"""Entries of `search` that name any other field of the config by its path."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from hpo.config import paths
+from hpo.config.document import Config
+from hpo.config.edit import Change
+from hpo.config.paths import Address
+from hpo.config.scanner import quoted, scalar
+from hpo.errors import InputError
+from hpo.space.domains import Choice, Domain, Knob, Value, listed, number_domain
+
+CLIPPING = "gradient_clipping_by_norm"
+
+
+@dataclass(frozen=True)
+class Field:
+    knob: Knob
+    addresses: list[Address]
+    baseline: Value
+    is_quoted: bool
+    is_list: bool
+
+    def changes(self, value: Value) -> list[Change]:
+        if value == self.baseline and len(self.addresses) == 1:
+            return []
+        written = value if self.is_list else _literal(value, self.is_quoted)
+        return [Change(address, written) for address in self.addresses]
+
+
+def field_of(path: str, entry: Any, config: Config, tuned: list[Address], on_engine: bool) -> Field:
+    """`tuned` are the optimizer blocks that are searched."""
+    clipping = (*config.train_address, (CLIPPING, None))
+    is_clipping = path in (CLIPPING, paths.spell(clipping))
+    if is_clipping and config.is_bare:
+        raise InputError("a bare optimizer block has no place for it. Wrap the block in optimizer_config { }.")
+    addresses = [clipping] if is_clipping else paths.resolve(config.tree, path)
+    for address in addresses:
+        _require_tunable(address, config, tuned)
+    if on_engine and not is_clipping:
+        raise InputError("the engine would ignore this field. Other fields go with train.command or train.python.")
+    if is_clipping:
+        return _field(path, number_domain(entry, None, False), addresses, config.clip_norm, False, False)
+    nodes = [paths.nodes_at(config.tree.root, address) for address in addresses]
+    if any(node.children is not None for group in nodes for node in group):
+        raise InputError("it names a message. Name one of the fields inside it.")
+    present = config.tree.value(nodes[0][-1])
+    is_quoted = config.tree.literal(nodes[0][-1])[0] in "\"'"
+    if isinstance(entry, list) and entry and all(isinstance(item, list) and item for item in entry):
+        if any(address[-1][1] is not None for address in addresses):
+            raise InputError("a list cannot take the place of one value. Leave out the last index.")
+        domain: Domain = Choice(tuple(dict.fromkeys(_list(item, is_quoted) for item in entry)))
+        return _field(path, domain, addresses, _list([*map(config.tree.value, nodes[0])], is_quoted), is_quoted, True)
+    if any(len(group) > 1 for group in nodes):
+        raise InputError(f"it holds several values. Name one, as {path}[0], or give whole lists, as [[1, 2], [3]].")
+    return _field(path, _domain(entry, present, is_quoted), addresses, present, is_quoted, False)
+
+
+def _field(path: str, domain: Domain, at: list[Address], present: Value, is_quoted: bool, is_list: bool) -> Field:
+    return Field(Knob(path, domain, domain.nearest(present), True), at, present, is_quoted, is_list)
+
+
+def _require_tunable(address: Address, config: Config, tuned: list[Address]) -> None:
+    if address == (*config.train_address, ("num_steps", None)):
+        raise InputError("the run's length cannot be searched: every schedule is fitted to it.")
+    if address == (("model_dir", None),):
+        raise InputError("each trial is given a model_dir of its own.")
+    if any(overlap(address, block) for block in tuned):
+        raise InputError(
+            "it lies inside an optimizer block that is tuned. Use the short name, such as learning_rate or adam.beta1."
+        )
+
+
+def overlap(one: Address, other: Address) -> bool:
+    """Whether one lies inside the other."""
+    return all(a[0] == b[0] and (a[1] == b[1] or None in (a[1], b[1])) for a, b in zip(one, other, strict=False))
+
+
+def _domain(entry: Any, present: Value, is_quoted: bool) -> Domain:
+    if isinstance(present, str | bool):
+        values = listed(entry)
+        kind = "text" if is_quoted else "true or false" if isinstance(present, bool) else "names of an enum"
+        for value in values:
+            is_word = isinstance(value, type(present)) and re.fullmatch(r"[A-Za-z_]\w*", str(value))
+            if not (isinstance(value, str | int | float) if is_quoted else is_word):
+                raise InputError(f"the field holds {kind}, so it takes a list of those, not {value!r}.")
+        return Choice(tuple(dict.fromkeys(map(str, values) if is_quoted else values)))
+    given = [entry.get("low"), entry.get("high")] if isinstance(entry, dict) else listed(entry)
+    whole = isinstance(present, int) and all(isinstance(value, int | float) and value % 1 == 0 for value in given)
+    return number_domain(entry, None, whole)
+
+
+def _list(values: list[Any], is_quoted: bool) -> str:
+    return f"[{', '.join(_literal(value, is_quoted) for value in values)}]"
+
+
+def _literal(value: Any, is_quoted: bool) -> str:
+    if is_quoted:
+        return quoted(str(value))
+    written = str(value).lower() if isinstance(value, bool) else str(value)
+    if not re.fullmatch(r"[\w.+-]+", written) or scalar(written) != value:
+        raise InputError(f"{value!r} cannot be written as a value of this field.")
+    return written

@@ -1,0 +1,1 @@
+"""A study's folder: its journal, and the results that are read from it."""

@@ -1,0 +1,150 @@
+"""What a study remembers: how it was set up, its trials, its confirmation runs and its verdict."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.study import StudyDirection
+from optuna.trial import TrialState
+
+from hpo.config.edit import Change
+from hpo.errors import InputError
+from hpo.files import write_text
+from hpo.job import Outcome
+from hpo.study.journal import Journal
+
+FORMAT = 1
+JOURNAL, BASE, SPACE = "study.log", "base.config", "space.yaml"
+MAX_CURVE = 50
+
+_STATES = {
+    "complete": TrialState.COMPLETE,
+    "stopped": TrialState.PRUNED,
+    "diverged": TrialState.PRUNED,
+    "failed": TrialState.FAIL,
+}
+
+
+@dataclass(frozen=True)
+class Setup:
+    metric: str
+    sign: int
+    steps: int
+    seed: int
+    identity: dict[str, str]
+    """Hashes of everything that must stay the same for results to be comparable."""
+    ranges: str
+    """A hash of the search space."""
+    blocks: list[str]
+    """The paths of the optimizer blocks."""
+    space_path: str
+    config_path: str | None
+    """Both are relative to the study's folder, so that a copy of a project never writes to the original."""
+    stand_in: str | None
+    """The built-in model that was trained in place of the config's own."""
+    proxy_steps: int | None
+    device: str
+    versions: dict[str, str]
+    format: int = FORMAT
+
+
+@dataclass
+class Record:
+    """One search trial. Trial 0 is the baseline."""
+
+    number: int
+    settings: dict[str, Any]
+    changes: list[Change]
+    """What makes its config from the base config."""
+    rates: list[float]
+    """Its rate at each tenth of the run, as a share of its peak."""
+    outcome: Outcome | None = None
+    """None while it runs, and after it was interrupted."""
+
+    @property
+    def value(self) -> float | None:
+        return self.outcome.value if self.outcome else None
+
+
+class Store:
+    def __init__(self, folder: Path, writable: bool = False) -> None:
+        self.folder = folder
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        self._storage = optuna.storages.JournalStorage(Journal(folder / JOURNAL, writable))
+        self._attributes = dict(self._storage.get_study_user_attrs(0))
+        stored = self._attributes["setup"]
+        if stored["format"] > FORMAT:
+            raise InputError(f"{folder} has format {stored['format']}, from a later opt-hpo. Upgrade to open it.")
+        self.setup = Setup(**stored)
+        self.base_text = (folder / BASE).read_bytes().decode()
+        self.records = [_record(trial) for trial in self._storage.get_all_trials(0, deepcopy=False)]
+
+    @classmethod
+    def create(cls, folder: Path, name: str, setup: Setup, base_text: str) -> "Store":
+        folder.mkdir()
+        write_text(folder / BASE, base_text)
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        storage = optuna.storages.JournalStorage(Journal(folder / JOURNAL, writable=True))
+        storage.create_new_study([StudyDirection.MINIMIZE if setup.sign > 0 else StudyDirection.MAXIMIZE], name)
+        storage.set_study_user_attr(0, "setup", dataclasses.asdict(setup))
+        return cls(folder, writable=True)
+
+    @property
+    def finished(self) -> list[Record]:
+        return [record for record in self.records if record.outcome]
+
+    def ranked(self) -> list[Record]:
+        """The complete trials, best first. The earlier of two equals comes first."""
+        complete = [(self.setup.sign * r.value, r.number, r) for r in self.records if r.value is not None]
+        return [record for *_, record in sorted(complete)]
+
+    def add(self, record: Record, params: Mapping[str, Any], distributions: Mapping[str, Any]) -> None:
+        """Notes a trial before it starts, so that it is run again after a crash."""
+        assert record.number == len(self.records)
+        attributes = {"settings": record.settings, "changes": record.changes, "rates": record.rates}
+        trial = optuna.trial.create_trial(
+            state=TrialState.RUNNING, params=dict(params), distributions=dict(distributions), user_attrs=attributes
+        )
+        self._storage.create_new_trial(0, trial)
+        self.records.append(record)
+
+    def finish(self, number: int, outcome: Outcome) -> None:
+        stride = -(-len(outcome.curve) // MAX_CURVE) or 1
+        outcome = dataclasses.replace(outcome, curve=outcome.curve[::-stride][::-1])
+        for step, value in outcome.curve:
+            self._storage.set_trial_intermediate_value(number, abs(step), value)
+        self._storage.set_trial_user_attr(number, "outcome", dataclasses.asdict(outcome))
+        values = None if outcome.value is None else [outcome.value]
+        self._storage.set_trial_state_values(number, _STATES[outcome.state], values)
+        self.records[number].outcome = outcome
+
+    def rerun(self, name: str) -> Outcome | None:
+        """A confirmation run's outcome. They are kept apart from the trials, so that samplers and counts skip them."""
+        stored = self.recall(f"rerun {name}")
+        return _outcome(stored) if stored else None
+
+    def add_rerun(self, name: str, outcome: Outcome) -> None:
+        self.remember(f"rerun {name}", dataclasses.asdict(dataclasses.replace(outcome, curve=[])))
+
+    def recall(self, key: str) -> Any:
+        return self._attributes.get(key)
+
+    def remember(self, key: str, value: Any) -> None:
+        if self.recall(key) != value:
+            self._storage.set_study_user_attr(0, key, value)
+            self._attributes[key] = value
+
+
+def _record(trial: optuna.trial.FrozenTrial) -> Record:
+    stored = trial.user_attrs
+    outcome = _outcome(stored["outcome"]) if trial.state.is_finished() else None
+    return Record(
+        trial.number, stored["settings"], [*map(Change.from_json, stored["changes"])], stored["rates"], outcome
+    )
+
+
+def _outcome(stored: Mapping[str, Any]) -> Outcome:
+    return Outcome(**{**stored, "curve": [tuple(point) for point in stored["curve"]]})

@@ -1,0 +1,32 @@
+"""A user's Keras model and its data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What `train.keras` gives. The arguments mean what they mean to `Model.compile` and `Model.fit`.
+
+    Attributes:
+        model: A function that builds the model. It is called once a seed. A model that is already built, such as
+            one to fine-tune, starts every run from its present weights.
+        train: `(x, y)` or `(x, y, sample_weight)`, each an array, a DataFrame, or a dict or list of them; or a
+            batched `tf.data.Dataset`.
+        validation: The same; or, for arrays, the share of `train` to set aside, drawn at random.
+        loss: Any Keras loss. Left out, the model's own `compile` or `compute_loss` is used.
+        metrics: The study's `metric` may name any of these, or of `weighted_metrics`.
+        batch_size: For arrays. A dataset keeps its own batches.
+        shuffle: For arrays. False takes the rows in order.
+    """
+
+    model: Any
+    train: Any
+    validation: Any = 0.2
+    loss: Any = None
+    metrics: Sequence[Any] | dict[str, Any] | None = None
+    batch_size: int = 256
+    weighted_metrics: Sequence[Any] | dict[str, Any] | None = None
+    loss_weights: Any = None
+    shuffle: bool = True

@@ -1,0 +1,1 @@
+"""The bundled `.proto` files, installed as `hpo.protos`."""
