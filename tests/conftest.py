@@ -1,0 +1,28 @@
+import textwrap
+
+import pytest
+from support import OBJECTIVE, PIPELINE
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    """Writes a file into an empty working folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def write(name, text):
+        (tmp_path / name).write_bytes(textwrap.dedent(text).encode() if text.startswith("\n") else text.encode())
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def project(write):
+    """Writes a pipeline, an instant objective, and a space file with these further keys."""
+
+    def project(keys="", objective=OBJECTIVE, train="{python: train.py:objective}"):
+        write("pipeline.config", PIPELINE)
+        write("train.py", objective)
+        return write("space.yaml", f"config: pipeline.config\ntrain: {train}\n{keys}\n")
+
+    return project

@@ -1,0 +1,74 @@
+"""Helpers that many tests share."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+SHARED = ROOT.parent / "shared"
+VECTORS = json.loads((ROOT / "tests/fixtures/easyrec_vectors.json").read_text())
+CLI = [sys.executable, "-m", "hpo"]
+
+PIPELINE = """\
+model_dir: "experiments/mine"  # not to be touched
+train_config {
+  optimizer_config: {
+    adam_optimizer: {
+      learning_rate: {
+        constant_learning_rate { learning_rate: 0.0001 }
+      }
+    }
+    use_moving_average: false
+  }
+  num_steps: 100
+}
+data_config { batch_size: 64 }
+feature_config {
+  features { input_names: "user" embedding_dim: 8 }
+  features { input_names: "item" embedding_dim: 8 combiner: 'sum' }
+  features { input_names: ["price", "tax"] embedding_dim: 4 feature_type: RawFeature }
+}
+"""
+
+# An instant objective, lowest at a peak rate of 0.01. Each seed shifts it a little.
+OBJECTIVE = """\
+import math, random
+import hpo
+
+def objective(trial):
+    peak = hpo.learning_rates(trial.config, trial.steps).max()
+    return 1 + (math.log10(peak) + 2) ** 2 + random.Random(f"{trial.seed} {peak}").gauss(0, 0.01)
+"""
+
+
+def cases(name):
+    return pytest.mark.parametrize("case", VECTORS[name], ids=lambda case: case["name"])
+
+
+def corpus(pattern):
+    files = sorted((SHARED / "corpus").glob(pattern))
+    absent = pytest.param(None, marks=pytest.mark.skip(reason="../shared/corpus is absent"))
+    return pytest.mark.parametrize("path", files or [absent], ids=lambda path: path and path.name)
+
+
+def block(optimizer="adam", rate=0.01, numbers=""):
+    return f"{optimizer}_optimizer {{ learning_rate {{ constant_learning_rate {{ learning_rate: {rate} }} }} {numbers} }}"
+
+
+def cli(*arguments, status=0, **options):
+    done = subprocess.run([*CLI, *map(str, arguments)], capture_output=True, timeout=300, **options)
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    assert done.returncode == status, done.stderr
+    assert status != 2 or "Traceback" not in done.stderr
+    return done
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
