@@ -19,7 +19,7 @@ demo: setup
 	$(BIN)/opt-hpo run search_spaces/flights.yaml
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

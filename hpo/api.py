@@ -1,6 +1,7 @@
 """`hpo.run`: from a space file to a finished study."""
 
 import hashlib
+import importlib.util
 import os
 import time
 from dataclasses import dataclass
@@ -10,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hpo.display.progress import Progress
-from hpo.errors import RunError
+from hpo.errors import InputError, RunError
+from hpo.job import LOG
 from hpo.runners.choose import named_data, runner_of, train_of
 from hpo.search.pool import Pool
 from hpo.space.file import SpaceFile
@@ -61,6 +63,11 @@ class Result:
 
         return closing(self._results).plain
 
+    def _repr_html_(self) -> str:
+        from hpo.web.report import fragment
+
+        return fragment(self._results)
+
 
 def run(
     space: str | os.PathLike[str],
@@ -70,17 +77,18 @@ def run(
     seed: int | None = None,
     workers: int | None = None,
     studies: str | os.PathLike[str] = "studies",
+    ray: str | None = None,
     quiet: bool = False,
 ) -> Result:
     """Searches, confirms, and writes the results to `studies/<name>/`. Run again, it resumes: `trials` is a total.
 
-    The arguments override the space file's keys. Raises `InputError` for bad input, `RunError` when the run fails.
+    The arguments override the space file's keys. `ray` is the address of a running cluster.
+    Raises `InputError` for bad input, `RunError` when the run fails.
     """
     began = time.monotonic()
     file = SpaceFile(Path(space), trials=trials, timeout=timeout, seed=seed, workers=workers)
-    train, spec = train_of(file), file.spec
-    folder = Path(studies) / file.name
-    with Progress(spec.metric.name, quiet) as progress, Pool(train, spec.workers, progress.say, progress.point) as pool:
+    spec, folder = file.spec, Path(studies) / file.name
+    with Progress(spec.metric.name, quiet) as progress, _pool(file, progress, ray, Path(studies)) as pool:
         # Imported only now, while the workers import TensorFlow.
         from hpo.files import write_text
         from hpo.search.coordinator import Coordinator
@@ -88,6 +96,7 @@ def run(
         from hpo.study.folder import claimed, existing, opened
         from hpo.study.results import Results
         from hpo.study.store import SPACE
+        from hpo.web import report
 
         base = Space(file).base
         with claimed(folder):
@@ -95,8 +104,8 @@ def run(
             seed = spec.seed if spec.seed is not None else old.setup.seed if old else 0
             facts = pool.start(runner_of(file, base, seed, progress.say))
             resolved = Space(file, facts.embeddings)
-            setup = _setup(resolved, facts, seed, folder)
-            progress.begin(setup, pool.slots)
+            setup = _setup(resolved, facts, seed, pool.slots, folder)
+            progress.begin(setup)
             try:
                 store = opened(folder, old, setup, resolved, progress.say)
                 write_text(folder / SPACE, file.text)
@@ -104,34 +113,55 @@ def run(
                     Coordinator(resolved, store, pool, progress, spec.timeout and began + spec.timeout).run()
                 finally:
                     Results(store).write()
+                    write_text(folder / report.REPORT, report.page(Results(store)))
             except OSError as error:
                 raise RunError(f"cannot write to {folder}: {error.strerror}. Put that right, and run again.") from error
     return Result(Results(store))
 
 
-def _setup(space: "Space", facts: "Facts", seed: int, folder: Path) -> "Setup":
+def _pool(file: SpaceFile, progress: Progress, address: str | None, studies: Path) -> Pool:
+    arguments = train_of(file), file.spec.workers, progress.say, progress.point
+    if address is None:
+        return Pool(*arguments)
+    if not importlib.util.find_spec("ray"):
+        raise InputError("--ray needs Ray. Install opt-hpo with its extra ray.")
+    from hpo.search.cluster import Cluster
+
+    return Cluster(*arguments, address, file.folder, studies, [LOG, file.config_name])
+
+
+def _setup(space: "Space", facts: "Facts", seed: int, workers: int, folder: Path) -> "Setup":
     from hpo.config.paths import spell
+    from hpo.space.domains import Range
     from hpo.study.store import Setup
 
     file, base, spec = space.file, space.base, space.file.spec
     train = train_of(file)
     identity = {
-        "base config": _hash(base.text),
+        "base config": _hash([base.text, base.schema.name]),
         "steps": f"{space.steps} {spec.proxy_steps}",
         "metric": _hash([spec.metric.model_dump(exclude={"goal"}), spec.metric.sign]),
         "seed": str(seed),
         "data": "" if train.on_engine else named_data(file, base),
     }
     return Setup(
+        schema=base.schema.name,
         metric=spec.metric.name,
         sign=spec.metric.sign,
         steps=space.steps,
         seed=seed,
         identity=identity | {key: _hash(value) for key, value in facts.identity.items()},
         ranges=_hash([(knob.name, knob.domain) for _, knob in space.knobs()]),
+        rate_ranges={
+            block.prefix + "".join(variant[:1] if "optimizer" in block.baseline else ()): [domain.low, domain.high]
+            for block in space.blocks
+            for variant, knobs in block.knobs.items()
+            if "learning_rate" in knobs and isinstance(domain := knobs["learning_rate"].domain, Range)
+        },
+        workers=workers,
         blocks=[*map(spell, base.addresses)],
         space_path=os.path.relpath(file.path.resolve(), folder.resolve()),
-        config_path=file.config_path and os.path.relpath(file.config_path, folder.resolve()),
+        config_path=os.path.relpath(file.config_path, folder.resolve()) if file.config_path else None,
         stand_in=train.model if train.data and base.model_class else None,
         proxy_steps=spec.proxy_steps,
         device=facts.device,

@@ -4,12 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from hpo.config import document
 from hpo.config.document import Config
 from hpo.display import space as space_display
 from hpo.display import words
 from hpo.errors import InputError, located
-from hpo.files import read_text
+from hpo.init import recognised
 from hpo.optim.lint import dead_settings
 from hpo.runners.choose import runner_of
 from hpo.runners.engine import BuiltIn, EngineRunner
@@ -18,10 +17,12 @@ from hpo.space.space import Space
 
 
 def check_config(path: Path) -> list[str]:
-    text = read_text(path, document.MAX_MB)
+    config = recognised(path)
     with located(path):
-        config = Config(text)
-        return _dead(config, config.steps) or [f"{path}: valid, with no dead settings."]
+        dead = _dead(config, config.steps)
+    valid = f"a valid {config.schema.name} config" if config.is_trainable else "a well-formed text-proto"
+    unknown = [] if config.steps else ["It does not say how many steps a run has, so its schedule is not checked."]
+    return [f"{path}: {valid}{', with no dead settings' * (not dead)}.", *dead, *unknown]
 
 
 def check_space(path: Path, samples: int, out: Path) -> list[str]:

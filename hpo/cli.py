@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hpo.display import words
-from hpo.errors import InputError, RunError, located
+from hpo.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from hpo.study.results import Results
@@ -35,6 +35,12 @@ class Format(enum.StrEnum):
     json = "json"
 
 
+class Form(enum.StrEnum):
+    text = "text"
+    python = "python"
+    json = "json"
+
+
 def _note(text: str) -> None:
     print(words.harmless(text), file=sys.stderr)
 
@@ -47,6 +53,28 @@ def _emit(text: str) -> None:
 
 
 @app.command()
+def init(
+    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="The text-proto to improve.")],
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="What to write.")] = Path("space.yaml"),
+    schema: Annotated[
+        str | None, typer.Option(metavar="PATH", help="A .proto, a descriptor set, a _pb2.py, or a bundled name.")
+    ] = None,
+    message: Annotated[str | None, typer.Option(metavar="NAME", help="The config's type in that schema.")] = None,
+    include: Annotated[list[Path] | None, typer.Option(metavar="DIR", help="Where its imports start from.")] = None,
+    source: Annotated[
+        Path | None, typer.Option("--from", metavar="FILE", help="NNI's search_space.json, or a hyperparams.json.")
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="A run's length, if the config has none.")
+    ] = None,
+) -> None:
+    """Write a commented space file for a config."""
+    from hpo.init import init
+
+    _note("\n".join(init(config, output, schema, message, include or [], source, steps)))
+
+
+@app.command()
 def check(
     space: Annotated[Path, typer.Argument(metavar="SPACE", help="A space file, or a config file alone.")],
     sample: Annotated[int, typer.Option(metavar="N", min=0, help="Write N configs drawn from the space.")] = 0,
@@ -55,7 +83,7 @@ def check(
     """Validate, and print the resolved space and any dead settings. Trains nothing."""
     from hpo.check import check_config, check_space
 
-    if space.suffix.lower() in (".config", ".pbtxt", ".prototxt", ".textproto", ".txtpb"):
+    if space.suffix.lower() in (".config", ".cfg", ".pbtxt", ".prototxt", ".textproto", ".txtpb", ".pbtext"):
         if sample:
             raise InputError("--sample needs a space file. A line such as config: pipeline.config is enough for one.")
         lines = check_config(space)
@@ -71,6 +99,7 @@ def run(
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="For search and confirmation.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", min=0, help="For the sampler and the training.")] = None,
     workers: Annotated[int | None, typer.Option(metavar="N", min=1, help="Trials at a time.")] = None,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Train on a running Ray cluster.")] = None,
     studies: Studies = Path("studies"),
 ) -> None:
     """Search, confirm the winner, and write the results. Run again, it resumes."""
@@ -78,7 +107,7 @@ def run(
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        result = api.run(space, trials, timeout=timeout, seed=seed, workers=workers, studies=studies)
+        result = api.run(space, trials, timeout=timeout, seed=seed, workers=workers, studies=studies, ray=ray)
     except KeyboardInterrupt:
         _note("Interrupted. Finished trials are kept: run again to go on.")
         raise typer.Exit(130) from None
@@ -88,7 +117,7 @@ def run(
 
     results = result._results
     words.console().print(closing(results))
-    print(f"The config is in {result.folder / 'best.config'}.")
+    print(f"The config is in {result.folder / 'best.config'}, with report.html beside it.")
     if result.verdict == "improved" and results.setup.config_path:
         print(f"To adopt it: opt-hpo export {shlex.quote(str(result.folder))} --in-place")
 
@@ -124,17 +153,19 @@ def export(
     diff: Annotated[bool, typer.Option("--diff", help="Give only the differences.")] = False,
     block: Annotated[bool, typer.Option("--block", help="Give only the optimizer block.")] = False,
     trial: Annotated[int | None, typer.Option(metavar="N", help="This trial instead of the winner.")] = None,
+    format: Annotated[Form, typer.Option(help="For keras, keras_v2 and zoo: the optimizer, to paste.")] = Form.text,
     studies: Studies = Path("studies"),
 ) -> None:
     """Give the winner: your whole file, with only the tuned values changed."""
     from hpo.display.summary import verdict
-    from hpo.files import write_text
-    from hpo.study.export import in_place_of
+    from hpo.study.export import in_place_of, pasted
 
     if in_place + bool(output) > 1 or diff + block > 1 or (in_place and block):
         raise InputError(
             "choose one of -o and --in-place, and one of --diff and --block. --in-place needs the whole file."
         )
+    if format is not Form.text and (in_place or diff or block):
+        raise InputError(f"--format {format} goes with none of --in-place, --diff and --block.")
     results = _results(study, studies)
     record = results.trial(trial)
     if trial is None:
@@ -144,18 +175,65 @@ def export(
     if record.value is None and trial is not None:
         _note(f"Trial {trial} did not complete: it is {record.outcome.state if record.outcome else 'unfinished'}.")
     text = results.diff(record) if diff else results.blocks(record) if block else results.text(record)
+    if format is not Form.text:
+        text = pasted(results, record, format)
     if in_place:
         if results.verdict == "inconclusive" and trial is None:
             raise InputError(f"the gain is within the noise. To write it all the same, add --trial {record.number}.")
         _note(in_place_of(results, record))
         _emit(text if diff else "")
     elif output:
-        try:
-            write_text(output, text)
-        except OSError as error:
-            raise InputError(f"cannot write {output}: {error.strerror}.") from None
+        _write(output, text)
     else:
         _emit(text)
+
+
+@app.command()
+def dashboard(
+    study: Annotated[Path | None, typer.Argument(metavar="[STUDY]", help="One study. Left out, all of them.")] = None,
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any that is free.")] = 8080,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback gets a token.")] = "127.0.0.1",
+    studies: Studies = Path("studies"),
+) -> None:
+    """Serve the live web view. It is read-only."""
+    import os
+
+    from hpo.study.export import folders_in
+    from hpo.web.dashboard import server
+
+    one = [_results(study, studies).store.folder] if study else []
+    listening, address = server(lambda: one or folders_in(studies), host, port)
+    os.nice(10)  # A run on the same machine comes first.
+    _emit(f"{address}\n")
+    _note("Open that address. Ctrl-C ends the dashboard.")
+    with listening:
+        listening.serve_forever()
+
+
+@app.command()
+def report(
+    study: StudyArgument,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="FILE", help="Default: in the study.")
+    ] = None,
+    studies: Studies = Path("studies"),
+) -> None:
+    """Write one self-contained HTML page, and print its path."""
+    from hpo.web.report import REPORT, page
+
+    results = _results(study, studies)
+    output = output or results.store.folder / REPORT
+    _write(output, page(results))
+    _emit(f"{output}\n")
+
+
+def _write(path: Path, text: str) -> None:
+    from hpo.files import write_text
+
+    try:
+        write_text(path, text)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}.") from None
 
 
 def _results(study: Path, studies: Path) -> "Results":

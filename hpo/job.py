@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 State = Literal["complete", "stopped", "diverged", "failed"]
 Curve = list[tuple[int, float]]
 
+LOG = "log.txt"
+"""What a function or a command printed, in its job's folder."""
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -34,7 +37,8 @@ class Job:
 
     name: str
     text: str
-    plan: "Plan"
+    plan: "Plan | None"
+    """None where the schema's maths are not known. Such a job is never the engine's."""
     steps: int
     seed: int
     dir: Path

@@ -8,7 +8,7 @@ import numpy as np
 
 Array = Any
 
-_LOWER = r"loss|logloss|crossentropy|error|rmse|mse|mae|mape|perplexity"
+_LOWER = r"loss|logloss|crossentropy|error|rmse|mse|mae|mape|perplexity|time|seconds|latency"
 _HIGHER = r"g?auc|auroc|acc|accuracy|f1|precision|recall|map|ndcg|mrr|r2|iou|hitrate|throughput"
 
 

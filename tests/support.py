@@ -1,6 +1,7 @@
 """Helpers that many tests share."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -8,9 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from hpo.config.schema import named, new
+
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
 VECTORS = json.loads((ROOT / "tests/fixtures/easyrec_vectors.json").read_text())
+KERAS_V2 = json.loads((ROOT / "tests/fixtures/keras_v2_vectors.json").read_text())
 CLI = [sys.executable, "-m", "hpo"]
 
 PIPELINE = """\
@@ -45,6 +49,10 @@ def objective(trial):
 """
 
 
+def message(name, schema="easyrec"):
+    return new(named(schema).type(name))
+
+
 def cases(name):
     return pytest.mark.parametrize("case", VECTORS[name], ids=lambda case: case["name"])
 
@@ -56,7 +64,26 @@ def corpus(pattern):
 
 
 def block(optimizer="adam", rate=0.01, numbers=""):
-    return f"{optimizer}_optimizer {{ learning_rate {{ constant_learning_rate {{ learning_rate: {rate} }} }} {numbers} }}"
+    return (
+        f"{optimizer}_optimizer {{ learning_rate {{ constant_learning_rate {{ learning_rate: {rate} }} }} {numbers} }}"
+    )
+
+
+def keras_block(class_name, kwargs):
+    """A case of the Keras vectors, an optimizer or a schedule, as a text-proto."""
+
+    def fields(keys):
+        return " ".join(f"{key}: {json.dumps(value)}" for key, value in keys.items())
+
+    if class_name.lower().endswith(("decay", "restarts")):
+        return keras_block("SGD", {"learning_rate": {"class_name": class_name, "kwargs": kwargs}})
+    own = dict(kwargs)
+    rate = own.pop("learning_rate", 0.01 if class_name == "SGD" else 0.001)
+    rate = rate if isinstance(rate, dict) else {"class_name": "Constant", "kwargs": {"learning_rate": rate}}
+    outer = {key: own.pop(key) for key in ("decay", "clipvalue", "clipnorm", "global_clipnorm") if key in own}
+    schedule = re.sub("(?<=.)([A-Z])", r"_\1", rate["class_name"]).lower()
+    inside = f"learning_rate {{ {schedule} {{ {fields(rate['kwargs'])} }} }} {fields(own)}"
+    return f"{class_name.lower()} {{ {inside} }} {fields(outer)}"
 
 
 def cli(*arguments, status=0, **options):
@@ -67,7 +94,7 @@ def cli(*arguments, status=0, **options):
     return done
 
 
-def until(condition, seconds=60):
+def until(condition, seconds=30):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "it never happened"

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from google.protobuf import text_format
 
+from hpo.config.descriptors import ABSENT
 from hpo.config.edit import Change, Fields
 from hpo.config.paths import Address, nodes_at
 from hpo.config.scanner import Node, Tree
@@ -30,16 +31,18 @@ def chosen(message: Message) -> tuple[str, Message]:
 
 def merge(tree: Tree, node: Node, message: Message, *, partial: bool = False) -> None:
     """Reads a node's fields as EasyRec does: the last of a duplicate wins. `partial` skips what the schema lacks."""
-    fields = message.DESCRIPTOR.fields_by_name
+    fields, start = message.DESCRIPTOR.fields_by_name, None
     for child in node.children or ():
         field = fields.get(child.name)
-        if field is None and partial:
+        if (field is None and partial) or child.name.startswith("[") or (field and _is_absent(field)):
             continue
         if field is None:
             hint = suggest(child.name, fields, f"Fields of {message.DESCRIPTOR.name}")
             raise InputError(f"line {tree.line(child.start)}: {child.name}: no such field. {hint}")
-        if field.message_type is None:
-            _merge_scalar(tree, child, message, field)
+        if field.message_type is None or field.message_type.GetOptions().map_entry:
+            # The values of a list share their start, and are read together.
+            if start != (start := child.start):
+                _merge_whole(tree, child, message, field)
         elif child.children is None:
             inside = ", ".join(field.message_type.fields_by_name)
             raise InputError(
@@ -52,23 +55,40 @@ def merge(tree: Tree, node: Node, message: Message, *, partial: bool = False) ->
             merge(tree, child, inner)
 
 
-def _merge_scalar(tree: Tree, node: Node, message: Message, field: Any) -> None:
+def _is_absent(field: Any) -> bool:
+    """Whether its type, or that of its map's values, is of an import that was not found."""
+    kind = field.message_type or field.enum_type
+    if field.message_type and kind.GetOptions().map_entry:
+        return _is_absent(kind.fields_by_name["value"])
+    return kind is not None and kind.file.package == ABSENT
+
+
+def _merge_whole(tree: Tree, node: Node, message: Message, field: Any) -> None:
     written = tree.text[node.start : node.end]
     try:
         text_format.Merge(written, message)
     except text_format.ParseError:
         wanted = {
-            field.TYPE_FLOAT: "a number",
-            field.TYPE_BOOL: "true or false",
-            field.TYPE_UINT32: "a whole number from 0 to 4294967295, with no decimal point",
-        }.get(field.type, "a whole number, with no decimal point")
+            field.CPPTYPE_FLOAT: "a number",
+            field.CPPTYPE_DOUBLE: "a number",
+            field.CPPTYPE_BOOL: "true or false",
+            field.CPPTYPE_STRING: "text in quotes",
+            field.CPPTYPE_MESSAGE: "{ key: ... value: ... }",
+            field.CPPTYPE_ENUM: f"one of {', '.join(field.enum_type.values_by_name) if field.enum_type else ''}",
+            field.CPPTYPE_UINT32: "a whole number from 0 to 4294967295, with no decimal point",
+        }.get(field.cpp_type, "a whole number, with no decimal point")
+        wanted += ", and no list" * (written.endswith("]") and not field.is_repeated)
         raise InputError(f"line {tree.line(node.start)}: {written[:60]}: write {wanted}.") from None
 
 
-def literal(value: bool | int | float) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    return repr(float32(value) if isinstance(value, float) else value)
+def shortest(field: Any, value: Any) -> Any:
+    return float32(value) if field.type == field.TYPE_FLOAT else value
+
+
+def _literal(field: Any, value: Any) -> str:
+    if field.is_repeated:
+        return repr([shortest(field, item) for item in value])
+    return repr(shortest(field, value)).lower()
 
 
 def fields_of(message: Message) -> Fields:
@@ -76,12 +96,11 @@ def fields_of(message: Message) -> Fields:
     fields: list[tuple[str, str | Fields]] = []
     for field in message.DESCRIPTOR.fields:
         value = getattr(message, field.name)
-        if field.is_repeated:
-            fields += [(field.name, fields_of(item)) for item in value]
-        elif field.message_type is None and (field.has_default_value or message.HasField(field.name)):
-            fields.append((field.name, literal(value)))
-        elif message.HasField(field.name):
-            fields.append((field.name, fields_of(value)))
+        if field.message_type is None:
+            if field.is_repeated or field.has_default_value or message.HasField(field.name):
+                fields.append((field.name, _literal(field, value)))
+        elif field.is_repeated or message.HasField(field.name):
+            fields += [(field.name, fields_of(item)) for item in (value if field.is_repeated else [value])]
     return fields
 
 
@@ -91,13 +110,14 @@ def differences(tree: Tree, address: Address, old: Message, new: Message) -> lis
     for field in old.DESCRIPTOR.fields:
         here = (*address, (field.name, None))
         before, after = getattr(old, field.name), getattr(new, field.name)
-        if field.is_repeated:
+        if field.message_type is None:
+            # A field with no default can mean something else when it is unset than when it is 0.
+            held = [field.is_repeated or field.has_default_value or side.HasField(field.name) for side in (old, new)]
+            if before != after or held[0] != held[1]:
+                changes.append(Change(here, _literal(field, after) if held[1] else None))
+        elif field.is_repeated:
             for index, pair in enumerate(zip(before, after, strict=True)):
                 changes += differences(tree, (*address, (field.name, index)), *pair)
-        elif field.message_type is None:
-            appeared = new.HasField(field.name) and not old.HasField(field.name) and not field.has_default_value
-            if before != after or appeared:
-                changes.append(Change(here, literal(after)))
         elif field.containing_oneof is not None and old.HasField(field.name):
             changes += _oneof_differences(tree, address, old, new)
         elif old.HasField(field.name):

@@ -138,4 +138,4 @@ def scalar(literal: str) -> Scalar:
 
 def quoted(text: str) -> str:
     """A string as a literal."""
-    return f'"{text_encoding.CEscape(text, as_utf8=True)}"'
+    return f'"{text_encoding.CEscape(text, as_utf8=True)}"'  # type: ignore[arg-type]

@@ -71,7 +71,9 @@ def _require_columns(train: Train, frame: pd.DataFrame) -> None:
         for name in names:
             if name not in frame:
                 hint = " If the file has no header, name its columns in train.columns." if key == "label" else ""
-                raise InputError(f"train.{key}: no column is called {name}. {suggest(name, frame, 'Columns')}{hint}")
+                raise InputError(
+                    f"train.{key}: no column is called {name}. {suggest(name, frame.columns, 'Columns')}{hint}"
+                )
             if seen.setdefault(name, key) != key and key != "validation.by":
                 raise InputError(f"{name} is in both train.{seen[name]} and train.{key}. Keep it in one.")
 

@@ -41,8 +41,9 @@ def _read_file(file: Path, names: list[str] | None) -> pd.DataFrame:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
             database.execute("SET enable_progress_bar = false")
             if file.suffix.lower() in (".parquet", ".pq"):
-                return database.read_parquet(exact).df()
-            frame = database.read_csv(exact, header=names is None, all_varchar=True, hive_partitioning=False).df()
+                return pd.DataFrame(database.read_parquet(exact).df())
+            table = database.read_csv(exact, header=names is None, all_varchar=True, hive_partitioning=False)
+            frame = pd.DataFrame(table.df())
     except duckdb.Error as error:
         cause = " ".join(re.split(r"\n\s*(?:Possible|The search space)", str(error))[0].split())[:400]
         raise InputError(

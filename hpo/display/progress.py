@@ -47,11 +47,11 @@ class Progress:
     def say(self, text: str) -> None:
         self._console.print(words.harmless(text))
 
-    def begin(self, setup: "Setup", slots: int) -> None:
+    def begin(self, setup: "Setup") -> None:
         goal = "Minimizing" if setup.sign > 0 else "Maximizing"
         length = f"{setup.proxy_steps} steps (in full, {setup.steps})" if setup.proxy_steps else f"{setup.steps} steps"
         device = f" Device: {setup.device}." if setup.device else ""
-        self.say(f"{goal} {setup.metric} after {length}, {slots} at a time.{device}")
+        self.say(f"{goal} {setup.metric}{f' after {length}' * bool(setup.steps)}, {setup.workers} at a time.{device}")
         if setup.stand_in:
             self.say(words.stand_in(setup.stand_in))
 

@@ -4,25 +4,27 @@ from collections.abc import Iterator
 
 from hpo.display import words
 from hpo.space.domains import Choice
+from hpo.space.foreign import Foreign
 from hpo.space.space import Space
 
 
 def lines(space: Space) -> Iterator[str]:
-    yield f"Baseline: {words.brief(space.baseline())}, for {space.steps} steps."
-    users: dict[str, tuple[dict[str, None], dict[str, None]]] = {}
-    for block in space.blocks.values():
-        for (optimizer, schedule), knobs in block.knobs.items():
-            for knob in knobs.values():
-                optimizers, schedules = users.setdefault(knob.name, ({}, {}))
-                optimizers[optimizer] = schedules[schedule] = None
+    yield f"Baseline: {words.brief(space.baseline())}" + (f", for {space.steps} steps." if space.steps else ".")
+    users: dict[str, str] = {}
+    for block in space.blocks:
+        for _, knob in block.every_knob():
+            variants = [variant for variant, knobs in block.knobs.items() if knob in knobs.values()]
+            # The last choice that sets it apart: its schedules, or else its optimizers.
+            for answers, every in zip(zip(*variants, strict=True), zip(*block.knobs, strict=True), strict=False):
+                names = list(dict.fromkeys(answers))
+                is_named = len(names) == 1 and f"{names[0]}." in knob.name
+                if len(names) < len(set(every)) and not is_named and (knob.name not in users or "." not in knob.name):
+                    users[knob.name] = f"  (for {', '.join(names)})"
     knobs = [knob for _, knob in space.knobs()]
     width = max(len(knob.name) for knob in knobs)
-    everyone = {schedule for block in space.blocks.values() for _, schedule in block.knobs}
     for knob in knobs:
-        optimizers, schedules = users.get(knob.name, ({}, {}))
-        shared_by = (
-            schedules if schedules and len(schedules) < len(everyone) else optimizers if len(optimizers) > 1 else ()
-        )
         is_pinned = isinstance(knob.domain, Choice) and len(knob.domain.values) == 1
-        note = f"  (for {', '.join(shared_by)})" if shared_by else ""
-        yield f"  {knob.name:<{width}}  {knob.domain}{' (pinned)' * is_pinned}{note}"
+        yield f"  {knob.name:<{width}}  {knob.domain}{' (pinned)' * is_pinned}{users.get(knob.name, '')}"
+    for block in space.blocks:
+        if isinstance(block, Foreign) and block.candidates:
+            yield f"Candidates, with no known role: {', '.join(block.prefix + name for name in block.candidates)}."

@@ -1,5 +1,8 @@
 """The verdict in words, the closing summary, and the table of trials."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from rich.text import Text
 
 from hpo.display import words
@@ -41,34 +44,44 @@ def verdict(results: Results) -> Text:
     return Text.assemble((results.verdict, _COLOURS[results.verdict]), ": ", words.harmless("\n".join(lines)))
 
 
-def closing(results: Results) -> Text:
-    summary, text = results.summary(), Text()
-    for line in words.harmless(results.diff(results.trial(None))).splitlines(keepends=True):
-        text.append(line, {"+": "green", "-": "red", "@": "cyan"}.get(line[0], ""))
-    counts = ", ".join(f"{count} {state}" for state, count in summary["trials"].items() if count)
+def facts(results: Results) -> list[str]:
+    """What the search found, besides its winner."""
+    summary = results.summary()
+    counts = ", ".join(f"{count} {state}" for state, count in summary["trials"].items() if count) or "none finished"
     values = [number(summary[side]["value"]) or "none" for side in ("baseline", "best")]
-    text.append(
-        f"{chr(10) * bool(text)}Trials: {counts}. In the search, {results.setup.metric} {' -> '.join(values)}.\n"
-    )
+    lines = [
+        f"Trials: {counts}." + f" In the search, {results.setup.metric} {' -> '.join(values)}." * bool(results.best)
+    ]
+    reasons = [record.outcome.reason for record in results.store.finished if record.outcome]
+    if not results.best and any(reasons):
+        lines.append(f"The first to go wrong: {next(filter(None, reasons)).splitlines()[0]}")
     if summary["mattered"]:
         shares = ", ".join(f"{name} {share:.0%}" for name, share in list(summary["mattered"].items())[:4])
-        text.append(f"What mattered (share of the variation in rank): {shares}.\n")
-    for edge in summary["edges"] or ():
-        text.append(f"On an edge: {edge}. A wider range in search may do better.\n")
-    return text + verdict(results)
+        lines.append(f"What mattered (share of the variation in rank): {shares}.")
+    return lines + [f"On an edge: {edge}. A wider range in search may do better." for edge in summary["edges"] or ()]
+
+
+def closing(results: Results) -> Text:
+    text = Text()
+    for line in words.harmless(results.diff(results.trial(None))).splitlines(keepends=True):
+        text.append(line, {"+": "green", "-": "red", "@": "cyan"}.get(line[0], ""))
+    return text + words.harmless("\n".join([""] * bool(text) + [*facts(results), ""])) + verdict(results)
+
+
+def details(row: Mapping[str, Any]) -> str:
+    """Of a row of `Results.rows`: the settings that `words.brief` leaves out, and any remarks."""
+    settings = list(row.items())[4:-1]
+    rest = [f"{name}={number(value)}" for name, value in settings if value is not None and not words.is_main(name)]
+    remarks = ["baseline"] * (row["trial"] == 0) + (row["reason"] or "").splitlines()[:1]
+    return " ".join([*rest, *(f"({remark})" for remark in remarks)])
 
 
 def table(results: Results) -> str:
     """Plain columns, so that a wide row is never cut, and grep and less work on it."""
     rows = [["trial", "state", results.setup.metric, "seconds", "settings"]]
     for row in results.rows():
-        trial, state, value, seconds, *settings, reason = row.items()
-        named = {name: value for name, value in settings if value is not None}
-        rest = [
-            f"{name}={number(value)}" for name, value in named.items() if name.rpartition("].")[2] not in words.MAIN
-        ]
-        marks = ["(baseline)"] * (trial[1] == 0) + [f"({reason[1].splitlines()[0]})" if reason[1] else ""]
-        main = [words.brief(named)] if len(rest) < len(named) else []
-        rows.append([str(trial[1]), state[1], number(value[1]), f"{seconds[1]:.1f}", " ".join(main + rest + marks)])
+        main = words.brief({name: value for name, value in row.items() if value is not None and words.is_main(name)})
+        cells = [str(row["trial"]), row["state"], number(row["value"]), f"{row['seconds']:.1f}"]
+        rows.append([*cells, f"{main} {details(row)}".strip()])
     widths = [max(len(row[column]) for row in rows) for column in range(4)] + [0]
     return words.harmless("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))

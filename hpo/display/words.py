@@ -22,7 +22,7 @@ def number(value: Any) -> str:
 
 def brief(settings: Mapping[str, Any]) -> str:
     """Optimizer, schedule and rate; or, where no block is tuned, the fields."""
-    main = [value for name, value in settings.items() if name.rpartition("].")[2] in MAIN]
+    main = [value for name, value in settings.items() if is_main(name)]
     return " ".join(map(number, main)) or " ".join(f"{name}={number(value)}" for name, value in settings.items())
 
 
@@ -30,4 +30,5 @@ def stand_in(model: str) -> str:
     return f"This result is for the built-in {model}, which stood in for the config's own model."
 
 
-MAIN = ("optimizer", "schedule", "learning_rate")
+def is_main(name: str) -> bool:
+    return name.rpartition(".")[2] in ("optimizer", "schedule", "learning_rate")

@@ -26,12 +26,12 @@ SEGMENT_BYTES = 64 << 20
 
 
 class Segment(NamedTuple):
-    """Steps that one compiled call makes. Step `i` trains on the rows `index[i]` of `data`."""
+    """Steps that one compiled call makes. Step `i` trains on the rows `order[i]` of `data`."""
 
     data: Batch
-    index: Tensor
-    count: int
-    """How many of the steps in `index` are real. The rest keep its shape the same."""
+    order: Tensor
+    steps: int
+    """How many of the steps in `order` are real. The rest keep its shape the same."""
 
 
 def memory_budget() -> int:
@@ -117,7 +117,7 @@ class ArrayFeed(Feed):
             yield Segment(self._data, ops.convert_to_tensor(np.resize(taken, (room, self._size))), count)
 
     def _bytes(self, segment: Segment) -> int:
-        return _size(segment.index)
+        return _size(segment.order)
 
 
 class DatasetFeed(Feed):
@@ -157,7 +157,7 @@ class DatasetFeed(Feed):
                     )
 
     def _bytes(self, segment: Segment) -> int:
-        return _size(segment.data) * segment.count // len(segment.index)
+        return _size(segment.data) * segment.steps // len(segment.order)
 
 
 def _counts(stops: Sequence[int], step_bytes: int) -> tuple[int, list[int]]:

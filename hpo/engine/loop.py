@@ -39,7 +39,7 @@ class Loop:
         self._variables = network.model.trainable_variables
         self._stepper = Stepper(plan, network.kinds)
         self._step = backend.compiled(self._steps, True) if mode is Mode.STEP else self._steps
-        self._run = backend.compiled(self._loop, mode is Mode.LOOP, any_shape)
+        self.run = backend.compiled(self._loop, mode is Mode.LOOP, any_shape)
 
     def start(self, weights: Weights, plans: Sequence[Plan]) -> tuple[State, Dials]:
         starts = [self._start(weights, Dials.of(plan)) for plan in plans]
@@ -51,12 +51,15 @@ class Loop:
         self, state: State, dials: Dials, plans: Sequence[Plan], segment: Segment, done: int
     ) -> tuple[State, int]:
         """Makes the segment's steps, or fewer if every trial has diverged. Gives the new state and the steps made."""
-        steps = done + np.minimum(np.arange(len(segment.index)), segment.count - 1)
+        made, state = self.run(*self.arguments(state, dials, plans, segment, done))
+        return state, int(made)
+
+    def arguments(self, state: State, dials: Dials, plans: Sequence[Plan], segment: Segment, done: int) -> Any:
+        steps = done + np.minimum(np.arange(len(segment.order)), segment.steps - 1)
         rates = np.array([[update.schedule.rates(steps) for update in plan.updates] for plan in plans])
         rates = np.moveaxis(rates if self._stacked else rates[0], -1, 0)
-        span = np.array([done, segment.count], "int32")
-        made, state = self._run(state, dials, segment.data, segment.index, *map(ops.convert_to_tensor, (rates, span)))
-        return state, int(made)
+        span = np.array([done, segment.steps], "int32")
+        return state, dials, segment.data, segment.order, *map(ops.convert_to_tensor, (rates, span))
 
     def weights(self, state: State, trial: int) -> Weights:
         weights = [moved[0] for moved in state.trained], state.untrained
@@ -73,7 +76,8 @@ class Loop:
         for i, (weight, starts) in enumerate(zip(weights[0], self._stepper.starts(dials), strict=True)):
             weight = ops.reshape(weight, (-1,)) if i in tables else weight
             trained.append((weight, *(np.full(weight.shape, start, self._variables[i].dtype) for start in starts)))
-        marks = {i: np.zeros(self._variables[i].shape[0], "int32") for i in tables if self._stepper.rules[i].lazy}
+        lazy = [i for i in tables if self._stepper.updates[i].idle == "lazy"]
+        marks = {i: np.zeros(self._variables[i].shape[0], "int32") for i in lazy}
         return State(trained, weights[1], marks, np.float32(0), np.False_), tree.map_structure(np.float32, dials)
 
     def _loop(self, state: State, dials: Dials, data: Batch, index: Tensor, rates: Tensor, span: Tensor) -> Any:

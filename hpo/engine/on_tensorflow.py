@@ -1,5 +1,6 @@
 """The engine's seam to TensorFlow. `on_jax` is its twin."""
 
+import contextlib
 import re
 import zlib
 from collections.abc import Callable, Sequence
@@ -16,11 +17,12 @@ HAS_PLAIN_GRAPHS = True
 
 
 def use_cores(cores: int) -> None:
-    """Must come before the first tensor. XLA runs on the intra-op threads, which all trials share."""
-    tf.config.threading.set_inter_op_parallelism_threads(cores)
-    tf.config.threading.set_intra_op_parallelism_threads(cores)
-    for device in tf.config.list_physical_devices("GPU"):
-        tf.config.experimental.set_memory_growth(device, True)
+    """Has no effect after the first tensor. XLA runs on the intra-op threads, which all trials share."""
+    with contextlib.suppress(RuntimeError):
+        tf.config.threading.set_inter_op_parallelism_threads(cores)
+        tf.config.threading.set_intra_op_parallelism_threads(cores)
+        for device in tf.config.list_physical_devices("GPU"):
+            tf.config.experimental.set_memory_growth(device, True)
 
 
 def gpu() -> str | None:

@@ -8,7 +8,7 @@ from google.protobuf import text_format
 from keras import ops
 
 from hpo.config.document import Config
-from hpo.config.schema import Message
+from hpo.config.schema import Message, schema_name
 from hpo.engine.backend import backend
 from hpo.engine.rules import Tensor
 from hpo.engine.update import Dials, Stepper, kind_of
@@ -19,7 +19,9 @@ from hpo.optim.schedules import Schedule
 def keras_optimizer(config: Config | Message) -> "ConfigOptimizer":
     """An optimizer that does what the config's own trainer does, for one block or a whole `Config`."""
     plan_of(config)
-    return ConfigOptimizer(config.text if isinstance(config, Config) else text_format.MessageToString(config))
+    if isinstance(config, Config):
+        return ConfigOptimizer(config.text, schema_name(config.message))
+    return ConfigOptimizer(text_format.MessageToString(config), schema_name(config))
 
 
 class _Rate(keras.optimizers.schedules.LearningRateSchedule):
@@ -34,13 +36,13 @@ class _Rate(keras.optimizers.schedules.LearningRateSchedule):
 class ConfigOptimizer(keras.optimizers.Optimizer):
     """Saved with the model as the text of its config."""
 
-    def __init__(self, text: str, name: str = "hpo", **options: Any) -> None:
-        plan = plan_of(Config(text))
+    def __init__(self, text: str, schema: str, name: str = "hpo", **options: Any) -> None:
+        plan = plan_of(Config(text, schema))
         super().__init__(learning_rate=_Rate(plan.updates[0].schedule), name=name, **options)
-        self._text, self._plan = text, plan
+        self._text, self._schema, self._plan = text, schema, plan
 
     def get_config(self) -> dict[str, Any]:
-        return {"text": self._text, "name": self.name}
+        return {"text": self._text, "schema": self._schema, "name": self.name}
 
     def build(self, variables: Sequence[Any]) -> None:
         if self.built:

@@ -3,7 +3,8 @@
 import math
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,21 @@ _CONVOLUTIONS = re.compile(r"\b(Conv[23]D|DepthwiseConv|conv_general_dilated)")
 _STRAY = "an id in the data is too large for its Embedding. Make input_dim larger than the largest id."
 
 
+@contextmanager
+def _naming_stray_ids() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if re.search(r"indices\[[\d,]+\] = \d+ is not in \[0,", str(error)):
+            raise InputError(_STRAY) from None
+        raise
+
+
 class Trainer:
     def __init__(self, workload: Workload, metric: Metric, seed: int, say: Callable[[str], None]) -> None:
         self.feed = feed_of(workload)
-        self.network = Network(workload, self.feed, seed)
+        with _naming_stray_ids():
+            self.network = Network(workload, self.feed, seed)
         self._metric, self._say = metric, say
         self._lock = threading.Lock()
         self._streams = False
@@ -62,10 +74,9 @@ class Trainer:
     def _falling_back(self, work: Callable[[], Any]) -> Any:
         mode = self.mode
         try:
-            return work()
+            with _naming_stray_ids():
+                return work()
         except Exception as error:
-            if re.search(r"indices\[[\d,]+\] = \d+ is not in \[0,", str(error)):
-                raise InputError(_STRAY) from None
             if mode is Mode.PLAIN or not backend.is_beyond_xla(error):
                 raise
         with self._lock:
@@ -89,7 +100,8 @@ class Trainer:
 
     def _train(self, jobs: Sequence[Job], report: Report) -> list[Outcome]:
         # A stack is padded to a power of two, so that few sizes are compiled.
-        plans = [job.plan for job in jobs] + [jobs[0].plan] * ((1 << (len(jobs) - 1).bit_length()) - len(jobs))
+        plans = [job.plan for job in jobs if job.plan]
+        plans += plans[:1] * ((1 << (len(jobs) - 1).bit_length()) - len(jobs))
         loop, stops = self._loop(plans[0], len(plans) > 1), self._stops(jobs[0].steps)
         state, dials = loop.start(self.network.start(jobs[0].seed), plans)
         curves: list[Curve] = [[] for _ in jobs]
@@ -120,7 +132,7 @@ class Trainer:
     def _check(self, job: Job, weights: Weights, step: int, curve: Curve) -> Outcome | None:
         """Adds to the curve, which is scored on the first validation batch. Gives the outcome if the job ends here."""
         first = self._scorer.evaluate(weights, self.feed.search[:1])
-        value, groups = self._scorer.value(first), []
+        value, groups = self._scorer.value(first), list[float]()
         if math.isfinite(value):
             curve.append((step, value))
             if step < job.steps:

@@ -6,10 +6,11 @@ The order is EasyRec's: embedding multiplier, clipping, summing repeated ids, we
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import keras
 from keras import ops
 
-from hpo.engine.rules import RULES, Moved, Numbers, Rule, Tensor
-from hpo.optim.plan import Plan
+from hpo.engine.rules import RULES, Moved, Numbers, Step, Tensor
+from hpo.optim.plan import Plan, Update
 
 
 class Rows(NamedTuple):
@@ -26,11 +27,11 @@ class Dials(NamedTuple):
 
     numbers: Sequence[Numbers]
     embedding_multiplier: Tensor
-    clip_norm: Tensor
+    clips: Numbers
 
     @classmethod
     def of(cls, plan: Plan) -> "Dials":
-        return cls([dict(update.numbers) for update in plan.updates], plan.embedding_multiplier, plan.clip_norm)
+        return cls([dict(update.numbers) for update in plan.updates], plan.embedding_multiplier, dict(plan.clips))
 
 
 def kind_of(variable: Any) -> str:
@@ -45,15 +46,18 @@ class Stepper:
 
     def __init__(self, plan: Plan, kinds: Sequence[str]) -> None:
         self.kinds = kinds
-        self.clips = plan.clip_norm > 0
+        on_tensorflow = keras.backend.backend() == "tensorflow"
+        # Keras 3 squares each repeat of an id apart, while its gradient is sparse. A global clip ends that.
+        self._squares_first = plan.is_keras_3 and on_tensorflow and "global_clipnorm" not in plan.clips
+        self._sums_first = plan.is_keras_3 and not on_tensorflow
         self.owners = [next(i for i, update in enumerate(plan.updates) if kind in update.owns) for kind in kinds]
-        self.rules = [RULES[plan.updates[owner].rule] for owner in self.owners]
+        self.updates = [plan.updates[owner] for owner in self.owners]
 
     def starts(self, dials: Dials) -> list[list[Tensor]]:
         """For each variable, the number that fills each of its slots at first."""
         return [
-            [dials.numbers[owner][start] if isinstance(start, str) else start for start in rule.starts]
-            for owner, rule in zip(self.owners, self.rules, strict=True)
+            [dials.numbers[owner][start] if isinstance(start, str) else start for start in RULES[update.rule].starts]
+            for owner, update in zip(self.owners, self.updates, strict=True)
         ]
 
     def step(
@@ -74,15 +78,13 @@ class Stepper:
             gradient if kind == "dense" else _mapped(lambda values: values * dials.embedding_multiplier, gradient)
             for gradient, kind in zip(gradients, self.kinds, strict=True)
         ]
-        if self.clips:
-            listed = [g.values if isinstance(g, Rows) else g for g in gradients if g is not None]
-            norm = ops.sqrt(sum(ops.sum(values * values) for values in listed))
-            scale = dials.clip_norm / ops.maximum(dials.clip_norm, norm)
-            gradients = [_mapped(lambda values: values * scale, gradient) for gradient in gradients]
+        if self._sums_first:
+            gradients = [ops.segment_sum(g.values, g.ids, g.size) if isinstance(g, Rows) else g for g in gradients]
         moved, marks = list(states), list(marks)
-        for i, (gradient, rule, owner) in enumerate(zip(gradients, self.rules, self.owners, strict=True)):
-            mover = _Mover(rule, rates[owner], t, dials.numbers[owner])
-            if isinstance(gradient, Rows) and rule.lazy:
+        for i, gradient in enumerate(_clipped(gradients, dials.clips)):
+            owner, update = self.owners[i], self.updates[i]
+            mover = _Mover(update, rates[owner], t, dials.numbers[owner], self._squares_first)
+            if isinstance(gradient, Rows) and update.idle == "lazy":
                 moved[i], marks[i] = mover.lazy(states[i], gradient, marks[i])
             elif isinstance(gradient, Rows):
                 moved[i] = mover.full(states[i], gradient)
@@ -97,27 +99,53 @@ def _mapped(change: Callable[[Tensor], Tensor], gradient: Tensor | Rows | None) 
     return None if gradient is None else change(gradient)
 
 
+def _clipped(gradients: Sequence[Tensor | Rows | None], clips: Numbers) -> Sequence[Tensor | Rows | None]:
+    """Sparse values count as they are listed, before the repeats of an id are summed."""
+
+    def scale(listed: Sequence[Tensor], limit: Tensor) -> Tensor:
+        norm = ops.sqrt(sum(ops.sum(values * values) for values in listed))
+        return limit / ops.maximum(limit, ops.maximum(norm, 1e-30))
+
+    if "clipvalue" in clips:
+        high = clips["clipvalue"]
+        gradients = [_mapped(lambda values: ops.minimum(ops.maximum(values, -high), high), g) for g in gradients]
+    if "clipnorm" in clips:
+        gradients = [_mapped(lambda values: values * scale([values], clips["clipnorm"]), g) for g in gradients]
+    if "global_clipnorm" in clips:
+        listed = [g.values if isinstance(g, Rows) else g for g in gradients if g is not None]
+        shared = scale(listed, clips["global_clipnorm"])
+        gradients = [_mapped(lambda values: values * shared, g) for g in gradients]
+    return gradients
+
+
 class _Mover(NamedTuple):
-    rule: Rule
+    update: Update
     rate: Tensor
     t: Tensor
     numbers: Numbers
+    squares_first: bool
 
     def decayed(self, weight: Tensor) -> Tensor:
-        """Weight decay is not multiplied by the rate."""
-        return weight - self.numbers["weight_decay"] * weight
+        return weight - self.numbers["weight_decay"] * (self.rate if self.update.decays_by_rate else 1.0) * weight
 
-    def moved(self, weight: Tensor, slots: Sequence[Tensor], gradient: Tensor) -> Moved:
-        return self.rule.move(weight, ops.reshape(gradient, weight.shape), slots, self.rate, self.t, self.numbers)
+    def moved(
+        self, weight: Tensor, slots: Sequence[Tensor], values: Tensor, summed: Callable[[Tensor], Tensor]
+    ) -> Moved:
+        gradient = ops.reshape(summed(values), ops.shape(weight))
+        square = ops.reshape(summed(values * values), ops.shape(weight)) if self.squares_first else gradient * gradient
+        return RULES[self.update.rule].move(weight, slots, Step(gradient, square, self.rate, self.t, self.numbers))
 
     def dense(self, state: Moved, gradient: Tensor) -> Moved:
-        return self.moved(self.decayed(state[0]), state[1:], gradient)
+        return self.moved(self.decayed(state[0]), state[1:], gradient, lambda values: values)
 
     def full(self, state: Moved, rows: Rows) -> Moved:
-        """Only the named rows decay, but all take the step."""
-        # The zero makes the write wait for the gradient. Otherwise XLA copies the table, to let both read it.
-        weight = _put(state[0], rows, self.decayed(_take(state[0], rows)) + 0.0 * rows.values)
-        return self.moved(weight, state[1:], ops.segment_sum(rows.values, rows.ids, rows.size))
+        if self.update.decays_by_rate:
+            weight = self.decayed(state[0])
+        else:
+            # The zero makes the write wait for the gradient. Otherwise XLA copies the table, to let both read it.
+            weight = _put(state[0], rows, self.decayed(_take(state[0], rows)) + 0.0 * rows.values)
+        new, *slots = self.moved(weight, state[1:], rows.values, lambda v: ops.segment_sum(v, rows.ids, rows.size))
+        return _put(weight, rows, _take(new, rows)) if self.update.idle == "state" else new, *slots
 
     def lazy(self, state: Moved, rows: Rows, marks: Tensor | None) -> tuple[Moved, Tensor]:
         """Repeats of an id all get the summed gradient, so each writes the same new row."""
@@ -126,9 +154,11 @@ class _Mover(NamedTuple):
         # Whichever repeat writes its position last stands for them all. That finds them with no sort.
         marks = ops.scatter_update(marks, rows.ids[:, None], ops.arange(count, dtype="int32"))
         leader = ops.take(marks, rows.ids, axis=0)
-        summed = ops.take(ops.segment_sum(rows.values, leader, count), leader, axis=0)
+        if self.update.decays_by_rate:
+            state = (self.decayed(state[0]), *state[1:])
         weight, *slots = (_take(table, rows) for table in state)
-        moved = self.rule.move(self.decayed(weight), summed, slots, self.rate, self.t, self.numbers)
+        weight = weight if self.update.decays_by_rate else self.decayed(weight)
+        moved = self.moved(weight, slots, rows.values, lambda v: ops.take(ops.segment_sum(v, leader, count), leader, 0))
         return tuple(_put(table, rows, new) for table, new in zip(state, moved, strict=True)), marks
 
 

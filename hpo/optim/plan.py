@@ -1,9 +1,16 @@
 """The small form that every config is lowered to before it trains."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 from hpo.optim.schedules import Schedule
+
+EVERYTHING = ("wide", "embedding", "dense")
+
+Idle = Literal["lazy", "full", "state"]
+"""What becomes of the embedding rows that a batch does not name. `lazy`: nothing. `full`: they move as with a zero
+gradient. `state`: their slots do, and their weights stay."""
 
 
 @dataclass(frozen=True)
@@ -15,18 +22,23 @@ class Update:
     numbers: Mapping[str, float]
     """The rule's numbers, and `weight_decay`."""
     schedule: Schedule
-    owns: tuple[str, ...]
-    """The kinds of variable that it moves, of `wide`, `embedding` and `dense`."""
+    idle: Idle = "lazy"
+    decays_by_rate: bool = False
+    """Whether weight decay is multiplied by the rate, and reaches every row. EasyRec's is not, and does not."""
+    owns: tuple[str, ...] = EVERYTHING
+    """The kinds of variable that it moves."""
 
 
 @dataclass(frozen=True)
 class Plan:
     updates: tuple[Update, ...]
     embedding_multiplier: float = 1.0
-    clip_norm: float = 0.0
-    """Off unless positive."""
+    clips: Mapping[str, float] = field(default_factory=dict)
+    """Those of `clipvalue`, `clipnorm` and `global_clipnorm` that are on."""
+    is_keras_3: bool = False
+    """Keras 3 has its own way with an id that a batch names twice, and with another on each back end."""
 
     @property
     def structure(self) -> tuple[object, ...]:
         """What compiled code depends on. Everything else reaches it as tensors."""
-        return (*((update.rule, update.owns) for update in self.updates), self.clip_norm > 0)
+        return (*((each.rule, each.idle, each.decays_by_rate, each.owns) for each in self.updates), *self.clips)

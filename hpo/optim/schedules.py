@@ -1,4 +1,4 @@
-"""EasyRec's schedules, as functions of `s`, the number of updates already made.
+"""A schedule, and EasyRec's six, as functions of `s`, the number of updates already made.
 
 Each is written once over an array module: NumPy gives the engine its table of rates, and `keras.ops` gives
 `hpo.keras_optimizer` its rate inside the graph. Arguments have the names of the proto's fields.
@@ -12,15 +12,23 @@ from typing import Any
 import numpy as np
 
 Array = Any
+Formula = Callable[..., Array]
 
 
 @dataclass(frozen=True)
 class Schedule:
-    name: str
+    formula: Formula
     numbers: Mapping[str, Any]
+    decay: float = 0.0
+    """OptimizerV2's, which comes on top of any schedule."""
+
+    @property
+    def name(self) -> str:
+        return self.formula.__name__
 
     def __call__(self, xp: Any, s: Array) -> Array:
-        return SCHEDULES[self.name](xp, s, **self.numbers)
+        rate = self.formula(xp, s, **self.numbers)
+        return rate / (1.0 + self.decay * s) if self.decay else rate
 
     def rates(self, steps: Array) -> Array:
         """The float32 rates at these steps."""
@@ -44,12 +52,10 @@ def exponential_decay(
     min_learning_rate: float,
 ) -> Array:
     """Decay is timed from the end of the burn-in, and the floor lifts the burn-in too."""
-    since = xp.maximum(s - float(burnin_steps), 0.0)
-    # The half step keeps a drop in its place when a compiler turns the division into a multiplication.
-    drops = xp.floor((since + 0.5) / float(decay_steps)) if staircase else since / float(decay_steps)
+    drops = periods(xp, xp.maximum(s - float(burnin_steps), 0.0), decay_steps, staircase)
     rate = initial_learning_rate * xp.power(decay_factor, drops)
     if burnin_learning_rate:
-        rate = _warmed(xp, s, rate, burnin_learning_rate, initial_learning_rate, burnin_steps)
+        rate = warmed(xp, s, rate, burnin_learning_rate, initial_learning_rate, burnin_steps)
     return xp.maximum(rate, min_learning_rate)
 
 
@@ -61,7 +67,7 @@ def manual_step(
     for entry in schedule:
         rate = xp.where(s >= float(entry["step"]), entry["learning_rate"], rate)
     first = schedule[0]
-    return _warmed(xp, s, rate, initial_learning_rate, first["learning_rate"], first["step"]) if warmup else rate
+    return warmed(xp, s, rate, initial_learning_rate, first["learning_rate"], first["step"]) if warmup else rate
 
 
 def cosine_decay(
@@ -76,9 +82,9 @@ def cosine_decay(
     """`total_steps` includes the warm-up and the hold."""
     start = warmup_steps + hold_base_rate_steps
     done = xp.maximum(s - float(start), 0.0) / float(max(total_steps - start, 1))
-    rate = learning_rate_base * xp.square(xp.cos(math.pi / 2 * done))
+    rate = learning_rate_base * half_cosine(xp, done)
     rate = xp.where(done >= 1.0, 0.0, rate)
-    rate = _warmed(xp, s, rate, warmup_learning_rate, learning_rate_base, warmup_steps)
+    rate = warmed(xp, s, rate, warmup_learning_rate, learning_rate_base, warmup_steps)
     return xp.where(s > float(total_steps), 0.0, rate)
 
 
@@ -100,11 +106,22 @@ def transformer(
     return learning_rate_base * hidden_size**-0.5 * shape
 
 
-def _warmed(xp: Any, s: Array, rate: Array, start: float, peak: float, steps: int) -> Array:
+def warmed(xp: Any, s: Array, rate: Array, start: float, peak: float, steps: int) -> Array:
     return xp.where(s < float(steps), start + (peak - start) * s / float(steps), rate) if steps else rate
 
 
-SCHEDULES: dict[str, Callable[..., Array]] = {
-    schedule.__name__: schedule
-    for schedule in (constant, exponential_decay, manual_step, cosine_decay, poly_decay, transformer)
-}
+def periods(xp: Any, s: Array, length: int, whole: bool) -> Array:
+    # The half step keeps a drop in its place when a compiler turns the division into a multiplication.
+    return xp.floor((s + 0.5) / float(length)) if whole else s / float(length)
+
+
+def half_cosine(xp: Any, done: Array) -> Array:
+    """(1 + cos(pi * done)) / 2, in a form that stays exact near its end."""
+    return xp.square(xp.cos(math.pi / 2 * done))
+
+
+def formulas(*functions: Formula) -> dict[str, Formula]:
+    return {function.__name__: function for function in functions}
+
+
+FORMULAS = formulas(constant, exponential_decay, manual_step, cosine_decay, poly_decay, transformer)

@@ -21,7 +21,10 @@ class Facts:
 
 
 class Runner(ABC):
-    """Made in the coordinator, where it must stay light; then pickled, and started in each worker process."""
+    """Made in the coordinator, where it must stay light; then pickled, and started in each worker process.
+
+    Each is a dataclass with a `folder`, where the user's files are. On a cluster that is replaced by the node's copy.
+    """
 
     @abstractmethod
     def start(self, say: Callable[[str], None]) -> Facts:

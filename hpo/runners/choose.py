@@ -7,13 +7,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hpo import metrics, usercode
-from hpo.config.document import Config
+from hpo.config.document import DEFAULTS, Config
+from hpo.config.schema import TRAINABLE
 from hpo.errors import InputError, suggest
+from hpo.optim.lowering import plan_of
 from hpo.runners import outside
 from hpo.runners.base import Runner
 from hpo.runners.command import CommandRunner
 from hpo.runners.engine import BuiltIn, EngineRunner
 from hpo.runners.function import FunctionRunner
+from hpo.runners.rewriter import RewriterRunner
 from hpo.space.file import SpaceFile
 from hpo.space.spec import Train
 
@@ -27,8 +30,18 @@ def train_of(file: SpaceFile) -> Train:
 
 def runner_of(file: SpaceFile, base: Config, seed: int, say: Callable[[str], None]) -> Runner:
     train, metric = train_of(file), file.spec.metric
+    if base.schema.name == "rewriter" and train.on_engine:
+        source = _built_in(file, base, "loss", say) if train.data else _reference(file)
+        plan = plan_of(Config(DEFAULTS["keras"], "keras"))
+        return RewriterRunner(source, file.folder, "loss", seed, 1, base=base, plan=plan)
+    if train.on_engine and not base.is_trainable:
+        with file.at("train", train.runner):
+            raise InputError(
+                f"the engine knows the maths of {', '.join(TRAINABLE)} only, so its result would not hold for your "
+                "trainer. Use train.command or train.python."
+            )
     if train.data:
-        return EngineRunner(_built_in(file, base, say), file.folder, metric.name, seed, train.stack)
+        return EngineRunner(_built_in(file, base, metric.name, say), file.folder, metric.name, seed, train.stack)
     if train.command:
         _check_command(file, train.command, base)
         return CommandRunner(
@@ -42,12 +55,19 @@ def runner_of(file: SpaceFile, base: Config, seed: int, say: Callable[[str], Non
             metric.file,
             metric.events,
         )
+    if train.keras:
+        return EngineRunner(_reference(file), file.folder, metric.name, seed, train.stack)
+    return FunctionRunner(
+        _reference(file), file.folder, file.config_name, base.schema, metric.name, metric.sign, metric.pick
+    )
+
+
+def _reference(file: SpaceFile) -> str:
+    train = train_of(file)
     reference = str(train.keras or train.python)
     with file.at("train", train.runner):
         usercode.split(reference, file.folder)
-    if train.keras:
-        return EngineRunner(reference, file.folder, metric.name, seed, train.stack)
-    return FunctionRunner(reference, file.folder, file.config_name, metric.name, metric.sign, metric.pick)
+    return reference
 
 
 def named_data(file: SpaceFile, base: Config) -> str:
@@ -58,7 +78,7 @@ def named_data(file: SpaceFile, base: Config) -> str:
     return outside.digest(filter(Path.is_file, found))
 
 
-def _built_in(file: SpaceFile, base: Config, say: Callable[[str], None]) -> BuiltIn:
+def _built_in(file: SpaceFile, base: Config, name: str, say: Callable[[str], None]) -> BuiltIn:
     from hpo.data.encode import encode
 
     train = train_of(file)
@@ -70,10 +90,10 @@ def _built_in(file: SpaceFile, base: Config, say: Callable[[str], None]) -> Buil
             )
     data = encode(train, file.folder, say)
     names = metrics.of_task(data.task, data.scale)
-    if (name := file.spec.metric.name) not in names:
+    if name not in names:
         with file.at("metric"):
             raise InputError(f"a {data.task} task has no {name}. {suggest(name, names, 'Metrics')}")
-    batch_size = train.batch_size or base.get("data_config.batch_size", 256)
+    batch_size = train.batch_size or base.get("data_config.batch_size", 256, last=True)
     return BuiltIn(data, train.model, train.hidden, train.embedding_dim, batch_size)
 
 
@@ -84,7 +104,9 @@ def _check_command(file: SpaceFile, command: list[str], base: Config) -> None:
         program = str(file.folder / command[0]) if "/" in command[0] else command[0]
         if command[0] != "{python}" and not shutil.which(program):
             raise InputError(f'cannot find the program {command[0]}. For opt-hpo\'s own Python, write "{{python}}".')
-        own = base.get("model_dir", "")
+        if not (base.steps or file.spec.steps) and any("{steps}" in argument for argument in command):
+            raise InputError("it uses {steps}, but the config does not say how many a run has. Add steps: N.")
+        own = base.get("model_dir", "", last=True)
         for argument in command[1:] if own else ():
             if (file.folder / argument.rpartition("=")[2]).resolve() == (file.folder / str(own)).resolve():
                 raise InputError(

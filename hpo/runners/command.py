@@ -9,14 +9,16 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpo.config.schema import message_class
+from hpo.config.schema import bundled
 from hpo.errors import InputError, suggest
-from hpo.job import Job, Outcome, Report
+from hpo.job import LOG, Job, Outcome, Report
 from hpo.runners import outside, sources
 from hpo.runners.base import Facts, Runner
+from hpo.runners.secrets import copy_masked, secrets_of
 
 POLL_SECONDS = 0.1
 GRACE_SECONDS = 2.0
@@ -35,8 +37,9 @@ class CommandRunner(Runner):
     events: str | None = None
 
     def start(self, say: Callable[[str], None]) -> Facts:
+        self._copier = ThreadPoolExecutor(max_workers=64)
         if self.events:
-            message_class("Event", "events.proto")
+            bundled("events")
         named = [self.folder / argument.rpartition("=")[2] for argument in self.command if len(argument) < 255]
         # Its script and data, but not what it may write itself.
         inputs = [path for path in named if path.suffix not in (".log", ".txt", ".json", ".jsonl") and path.is_file()]
@@ -58,7 +61,7 @@ class CommandRunner(Runner):
         def fill(text: str) -> str:
             return re.sub(r"\{(\w+)\}", lambda name: str(values.get(name[1], name[0])), text)
 
-        source: sources.Source = sources.Output(job.dir / outside.LOG, self.metric, self.regex)
+        source: sources.Source = sources.Output(job.dir / LOG, self.metric, self.regex)
         if self.file:
             source = sources.JsonFile(job.dir / fill(self.file))
         if self.events:
@@ -72,7 +75,7 @@ class CommandRunner(Runner):
                     progress.add(step, value)
             return progress.verdict is None
 
-        status = self._watch([fill(argument) for argument in self.command], job.dir / outside.LOG, read)
+        status = self._watch([fill(argument) for argument in self.command], job.dir / LOG, read)
         if progress.verdict and status != 0:
             return progress.verdict
         if status:
@@ -88,19 +91,20 @@ class CommandRunner(Runner):
 
     def _watch(self, command: list[str], log: Path, read: Callable[[bool], bool]) -> int | None:
         """Runs the command while `read` says to go on. Gives its exit status, or None where it was stopped."""
-        with log.open("ab") as file:
-            try:
-                process = subprocess.Popen(
-                    command,
-                    cwd=self.folder,
-                    env=os.environ | {"PYTHONUNBUFFERED": "1"},
-                    stdin=subprocess.DEVNULL,
-                    stdout=file,
-                    stderr=file,
-                    process_group=0,
-                )
-            except OSError as error:
-                raise InputError(f"train.command: cannot run {command[0]}: {error.strerror}.") from None
+        try:
+            process = subprocess.Popen(
+                command,
+                cwd=self.folder,
+                env=os.environ | {"PYTHONUNBUFFERED": "1"},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                process_group=0,
+            )
+        except OSError as error:
+            raise InputError(f"train.command: cannot run {command[0]}: {error.strerror}.") from None
+        assert process.stdout
+        copying = self._copier.submit(copy_masked, process.stdout, log.open("ab"), secrets_of(os.environ))
         waiter = threading.Thread(target=process.wait, daemon=True)
         waiter.start()
         try:
@@ -113,6 +117,9 @@ class CommandRunner(Runner):
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, ending)
                 waiter.join(GRACE_SECONDS)
+        # A child that left the group may hold the output open.
+        with contextlib.suppress(TimeoutError):
+            copying.result(GRACE_SECONDS)
         if status is not None:
             read(True)
         return status

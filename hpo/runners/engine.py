@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from hpo import machine, metrics, usercode
 from hpo.data.encoded import Encoded
@@ -38,8 +39,6 @@ class EngineRunner(Runner):
 
         from hpo.engine import models
         from hpo.engine.backend import backend
-        from hpo.engine.scoring import Metric
-        from hpo.engine.trainer import Trainer
 
         backend.use_cores(machine.cores())
         self._say, self._is_out_of_memory = functools.cache(say), backend.is_out_of_memory
@@ -48,8 +47,8 @@ class EngineRunner(Runner):
             say(f"This machine has a GPU that {backend.NAME} cannot see. To train on it: {backend.INSTALL_GPU}")
         if isinstance(self.source, BuiltIn):
             data = self.source.data
-            metric: Metric = metrics.of_task(data.task, data.scale)[self.metric]
-            self._trainer = Trainer(models.workload(**vars(self.source)), metric, self.seed, self._say)
+            metric = metrics.of_task(data.task, data.scale)[self.metric]
+            self._trainer = self._engine(models.workload(**vars(self.source)), metric)
         else:
             # Whatever the user's code draws at random, such as a split, is then the same in every run.
             keras.utils.set_random_seed(0)
@@ -58,7 +57,7 @@ class EngineRunner(Runner):
                 raise InputError(f"{self.source} gave a {type(workload).__name__}. Make it return an hpo.Workload.")
             name = self.metric.removeprefix("val_")
             with usercode.blamed(self.source, self.folder):
-                self._trainer = Trainer(workload, None if name == "loss" else name, self.seed, self._say)
+                self._trainer = self._engine(workload, None if name == "loss" else name)
         self._stack = self.stack or (GPU_STACK if gpu else 1)
         network = self._trainer.network
         return Facts(
@@ -69,12 +68,17 @@ class EngineRunner(Runner):
             versions={"keras": keras.__version__},
         )
 
+    def _engine(self, workload: Workload, metric: Any) -> Any:
+        from hpo.engine.trainer import Trainer
+
+        return Trainer(workload, metric, self.seed, self._say)
+
     def run(self, jobs: Sequence[Job], report: Report) -> list[Outcome]:
         if len(jobs) > self._stack:
             size = self._stack
             return self.run(jobs[:size], report) + self.run(jobs[size:], report)
         try:
-            return self._trainer.train(jobs, report)
+            return list(self._trainer.train(jobs, report))
         except InputError:
             raise
         except Exception as error:

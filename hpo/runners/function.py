@@ -11,8 +11,9 @@ from typing import Any
 
 from hpo import usercode
 from hpo.config.document import Config
+from hpo.config.schema import Schema
 from hpo.errors import InputError, suggest
-from hpo.job import Job, Outcome, Report
+from hpo.job import LOG, Job, Outcome, Report
 from hpo.runners import outside
 from hpo.runners.base import Facts, Runner
 
@@ -51,6 +52,7 @@ class FunctionRunner(Runner):
     reference: str
     folder: Path
     config_name: str
+    schema: Schema
     metric: str
     sign: int
     pick: str
@@ -67,9 +69,9 @@ class FunctionRunner(Runner):
 
     def _run(self, job: Job, progress: outside.Progress) -> Outcome:
         _, text = outside.prepare(job, self.config_name)
-        with _printing_to(job.dir / outside.LOG), chdir(self.folder):
+        with _printing_to(job.dir / LOG), chdir(self.folder):
             try:
-                returned = self._function(Trial(Config(text), job.steps, job.seed, job.dir, progress))
+                returned = self._function(Trial(Config(text, self.schema), job.steps, job.seed, job.dir, progress))
             except _Ended:
                 assert progress.verdict
                 return progress.verdict

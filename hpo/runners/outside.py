@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpo.config import paths
+from hpo.config.blocks import OUTPUTS
 from hpo.config.edit import Change, apply
 from hpo.config.scanner import Tree, quoted
-from hpo.job import Curve, Job, Outcome, Report
-
-LOG = "log.txt"
+from hpo.job import LOG, Curve, Job, Outcome, Report
 
 _DIVERGED = re.compile(
     r"(?i)\bdiverged\b|NanLoss|FloatingPointError|loss\b.{0,20}\b(nan|inf|not finite)\b|\b(nan|inf)\b.{0,12}\bloss"
@@ -22,12 +21,11 @@ _DIVERGED = re.compile(
 
 
 def prepare(job: Job, config_name: str) -> tuple[Path, str]:
-    """Makes the trial's folder afresh, with its config. That has a `model_dir` inside the folder, if it has any."""
+    """Makes the trial's folder afresh, with its config. What that has the trainer write goes into the folder."""
     shutil.rmtree(job.dir, ignore_errors=True)
     job.dir.mkdir(parents=True)
-    tree, address = Tree(job.text), (("model_dir", None),)
-    own = [Change(address, quoted(str(job.dir / "model")))] if paths.nodes_at(tree.root, address) else []
-    text = apply(tree, own)
+    tree, outputs = Tree(job.text), [((name, None),) for name in OUTPUTS]
+    text = apply(tree, [Change(at, quoted(str(job.dir / "model"))) for at in outputs if paths.nodes_at(tree.root, at)])
     (job.dir / config_name).write_bytes(text.removeprefix("\ufeff").encode())
     return job.dir / config_name, text
 

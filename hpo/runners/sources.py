@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hpo.config.schema import message_class
+from hpo.config.schema import bundled, new
 from hpo.errors import InputError
 
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?))(?![\w/:]|\.\d)"
@@ -146,7 +146,7 @@ class Events(Source):
         """A record is its length in 8 bytes, a checksum in 4, the event, and another checksum."""
         data, position = file.rest(), 0
         while position + 16 + (size := int.from_bytes(data[position : position + 8], "little")) <= len(data):
-            event = message_class("Event", "events.proto").FromString(data[position + 12 : position + 12 + size])
+            event = new(bundled("events").type("Event")).FromString(data[position + 12 : position + 12 + size])
             position += 16 + size
             file.offset += 16 + size
             for value in event.summary.value:

@@ -4,12 +4,12 @@ import dataclasses
 import shutil
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
 from hpo.errors import RunError
-from hpo.job import Job, Limits, Outcome
+from hpo.job import LOG, Job, Limits, Outcome
 from hpo.optim.lowering import plan_of
 from hpo.optim.rescale import rescaled
 from hpo.runners import outside
@@ -20,12 +20,17 @@ from hpo.search.pool import Pool
 from hpo.space.params import params_of
 from hpo.space.space import Space
 from hpo.study.results import Results
-from hpo.study.store import Record, Store
+from hpo.study.store import TRIALS, Record, Store
 
 MOST_FAILURES = 3
 """In a row. More than that is a broken setup, not a bad config."""
 
-SAMPLERS = {"auto": Guided, "tpe": samplers.Tpe, "random": samplers.Random, "grid": samplers.Grid}
+SAMPLERS: dict[str, Callable[[Space, int], samplers.Sampler]] = {
+    "auto": Guided,
+    "tpe": samplers.Tpe,
+    "random": samplers.Random,
+    "grid": samplers.Grid,
+}
 
 
 class Watcher(Protocol):
@@ -43,10 +48,13 @@ class Coordinator:
         self._train = self._spec.train
         self._steps = self._spec.proxy_steps or space.steps
         self._sampler = SAMPLERS[self._spec.sampler](space, self._setup.seed)
-        # Fewer than the workers could take, where that would leave the sampler too little to learn from.
-        self._window = min(pool.window, max(2 * pool.slots, self._spec.trials // 3))
         self._failures = 0
         self._cleared: set[int] = set()
+
+    @property
+    def _window(self) -> int:
+        """Fewer than the workers could take, where that would leave the sampler too little to learn from."""
+        return min(self._pool.window, max(2 * self._pool.slots, self._spec.trials // 3))
 
     def run(self) -> None:
         store = self._store
@@ -60,6 +68,8 @@ class Coordinator:
         wanted = self._spec.confirm
         if wanted and not Results(store).test and store.records[0].outcome:
             verdict = confirm(store, Budget.of(len(store.finished), wanted), self._rerun)
+            if verdict and self._spec.times_steps and verdict["verdict"] == "inconclusive":
+                verdict["verdict"] = "keep_baseline"
             if verdict:
                 store.remember("verdict", verdict)
             else:
@@ -125,18 +135,18 @@ class Coordinator:
     def _job_again(self, record: Record, history: list[Record]) -> Job:
         job = self._job(str(record.number), record, self._steps, self._setup.seed)
         record.rates = stopping.rate_shares(job.plan, self._steps)
-        if self._spec.stopping == "none" or record.number == 0:
+        if self._spec.stopping == "none" or record.number == 0 or not self._steps:
             return job
         return dataclasses.replace(job, limits=stopping.limits(record.rates, history, self._steps, self._setup.sign))
 
     def _job(self, name: str, record: Record, steps: int, seed: int, unseen: bool = False) -> Job:
         config = rescaled(self._space.base.changed(record.changes), self._space.steps, steps)
         with self._space.file.at("search"):
-            plan = plan_of(config, steps)
+            plan = plan_of(config, steps) if config.is_trainable else None
         return Job(name, config.text, plan, steps, seed, self._dir(name), Limits(), unseen)
 
     def _dir(self, name: str) -> Path:
-        return self._store.folder.resolve() / "trials" / name
+        return self._store.folder.resolve() / TRIALS / name
 
     def _has_time(self, running: int) -> bool:
         """Whether one more trial, and the confirmation after it, would end before the deadline."""
@@ -148,7 +158,9 @@ class Coordinator:
         reserve = 0.0
         if self._spec.confirm and self._spec.timeout:
             runs = Budget.of(len(self._store.records) + 1, self._spec.confirm).runs
-            reserve = (runs / slots + 1) * seconds * self._space.steps / self._steps + 1.5 * self._train.on_engine
+            reserve = (runs / slots + 1) * seconds * (self._space.steps or 1) / (
+                self._steps or 1
+            ) + 1.5 * self._train.on_engine
             # Where confirming would take most of the time, searching is the better use of it.
             reserve *= reserve < 0.6 * self._spec.timeout
         return time.monotonic() + (running // slots + 1) * seconds + reserve < self._deadline
@@ -170,7 +182,7 @@ class Coordinator:
                 store.add_rerun(name, outcome)
                 self._clear(name)
                 self._watcher.finished(f"trial {rerun.record.number}, seed {rerun.seed}", rerun.record, outcome, None)
-        return [outcome for rerun in reruns if (outcome := store.rerun(rerun.name))]
+        return [*filter(None, (store.rerun(rerun.name) for rerun in reruns))]
 
     def _require_working(self, name: str, outcome: Outcome) -> None:
         self._failures = self._failures + 1 if outcome.state == "failed" else 0
@@ -180,7 +192,7 @@ class Coordinator:
             cause = f"{self._failures} trials in a row failed. Trial {name}"
         else:
             return
-        log = self._dir(name) / outside.LOG
+        log = self._dir(name) / LOG
         shown = f"\nThe end of {log}:\n{outside.tail(log)}" if log.exists() and log.stat().st_size else ""
         raise RunError(f"{cause}: {outcome.reason}{shown}")
 
@@ -197,5 +209,5 @@ class Coordinator:
         for path in self._dir(name).glob("*"):
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path, ignore_errors=True)
-            elif path.name not in (outside.LOG, self._space.file.config_name):
+            elif path.name not in (LOG, self._space.file.config_name):
                 path.unlink()

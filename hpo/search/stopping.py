@@ -18,8 +18,10 @@ MARGIN = 0.25
 """Of the way that the slowest peer still had to go."""
 
 
-def rate_shares(plan: Plan, steps: int) -> list[float]:
+def rate_shares(plan: Plan | None, steps: int) -> list[float]:
     """The rate at each tenth of the run, as a share of its peak; of several blocks, the highest."""
+    if plan is None:
+        return [1.0] * 11
     at = np.linspace(0, steps - 1, 101)
     rates = np.array([update.schedule.rates(at) for update in plan.updates])
     shares = (rates / np.maximum(rates.max(axis=1, keepdims=True), 1e-30)).max(axis=0)

@@ -104,7 +104,7 @@ class Worker:
 
 
 def _stack_key(job: Job) -> tuple[object, ...]:
-    return job.seed, job.steps, job.plan.structure
+    return job.seed, job.steps, job.plan and job.plan.structure
 
 
 if __name__ == "__main__":

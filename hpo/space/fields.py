@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from hpo.config import paths
+from hpo.config import blocks, paths
 from hpo.config.document import Config
 from hpo.config.edit import Change
 from hpo.config.paths import Address
 from hpo.config.scanner import quoted, scalar
-from hpo.errors import InputError
+from hpo.errors import InputError, suggest
 from hpo.space.domains import Choice, Domain, Knob, Value, listed, number_domain
 
 CLIPPING = "gradient_clipping_by_norm"
@@ -26,14 +26,14 @@ class Field:
     def changes(self, value: Value) -> list[Change]:
         if value == self.baseline and len(self.addresses) == 1:
             return []
-        written = value if self.is_list else _literal(value, self.is_quoted)
+        written = value if self.is_list else literal(value, self.is_quoted)
         return [Change(address, written) for address in self.addresses]
 
 
 def field_of(path: str, entry: Any, config: Config, tuned: list[Address], on_engine: bool) -> Field:
     """`tuned` are the optimizer blocks that are searched."""
     clipping = (*config.train_address, (CLIPPING, None))
-    is_clipping = path in (CLIPPING, paths.spell(clipping))
+    is_clipping = config.schema.name == "easyrec" and path in (CLIPPING, paths.spell(clipping))
     if is_clipping and config.is_bare:
         raise InputError("a bare optimizer block has no place for it. Wrap the block in optimizer_config { }.")
     addresses = [clipping] if is_clipping else paths.resolve(config.tree, path)
@@ -55,7 +55,7 @@ def field_of(path: str, entry: Any, config: Config, tuned: list[Address], on_eng
         return _field(path, domain, addresses, _list([*map(config.tree.value, nodes[0])], is_quoted), is_quoted, True)
     if any(len(group) > 1 for group in nodes):
         raise InputError(f"it holds several values. Name one, as {path}[0], or give whole lists, as [[1, 2], [3]].")
-    return _field(path, _domain(entry, present, is_quoted), addresses, present, is_quoted, False)
+    return _field(path, domain_of(entry, present, is_quoted), addresses, present, is_quoted, False)
 
 
 def _field(path: str, domain: Domain, at: list[Address], present: Value, is_quoted: bool, is_list: bool) -> Field:
@@ -63,10 +63,10 @@ def _field(path: str, domain: Domain, at: list[Address], present: Value, is_quot
 
 
 def _require_tunable(address: Address, config: Config, tuned: list[Address]) -> None:
-    if address == (*config.train_address, ("num_steps", None)):
+    if address == config.steps_address:
         raise InputError("the run's length cannot be searched: every schedule is fitted to it.")
-    if address == (("model_dir", None),):
-        raise InputError("each trial is given a model_dir of its own.")
+    if len(address) == 1 and address[0][0] in blocks.OUTPUTS:
+        raise InputError("each trial is given a folder of its own.")
     if any(overlap(address, block) for block in tuned):
         raise InputError(
             "it lies inside an optimizer block that is tuned. Use the short name, such as learning_rate or adam.beta1."
@@ -78,9 +78,13 @@ def overlap(one: Address, other: Address) -> bool:
     return all(a[0] == b[0] and (a[1] == b[1] or None in (a[1], b[1])) for a, b in zip(one, other, strict=False))
 
 
-def _domain(entry: Any, present: Value, is_quoted: bool) -> Domain:
+def domain_of(entry: Any, present: Value, is_quoted: bool, field: Any = None) -> Domain:
+    """What an entry allows for a field, going by its descriptor, or else by the value that it has."""
     if isinstance(present, str | bool):
         values = listed(entry)
+        for value in values if field and field.enum_type else ():
+            if value not in (names := field.enum_type.values_by_name):
+                raise InputError(f"the enum has no {value}. {suggest(str(value), names, 'Values')}")
         kind = "text" if is_quoted else "true or false" if isinstance(present, bool) else "names of an enum"
         for value in values:
             is_word = isinstance(value, type(present)) and re.fullmatch(r"[A-Za-z_]\w*", str(value))
@@ -89,14 +93,14 @@ def _domain(entry: Any, present: Value, is_quoted: bool) -> Domain:
         return Choice(tuple(dict.fromkeys(map(str, values) if is_quoted else values)))
     given = [entry.get("low"), entry.get("high")] if isinstance(entry, dict) else listed(entry)
     whole = isinstance(present, int) and all(isinstance(value, int | float) and value % 1 == 0 for value in given)
-    return number_domain(entry, None, whole)
+    return number_domain(entry, None, field.type not in (field.TYPE_FLOAT, field.TYPE_DOUBLE) if field else whole)
 
 
 def _list(values: list[Any], is_quoted: bool) -> str:
-    return f"[{', '.join(_literal(value, is_quoted) for value in values)}]"
+    return f"[{', '.join(literal(value, is_quoted) for value in values)}]"
 
 
-def _literal(value: Any, is_quoted: bool) -> str:
+def literal(value: Any, is_quoted: bool) -> str:
     if is_quoted:
         return quoted(str(value))
     written = str(value).lower() if isinstance(value, bool) else str(value)

@@ -3,16 +3,18 @@
 import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarbool import ScalarBoolean
 
 from hpo.config import document
 from hpo.config.document import Config
-from hpo.config.schema import require_known
+from hpo.config.schema import Schema, named
 from hpo.errors import InputError, located, suggest
 from hpo.files import read_text
 from hpo.optim.lowering import plan_of
@@ -28,6 +30,7 @@ _SECTIONS: dict[str, type[spec.Keys]] = {
     "metric": spec.Metric,
     "confirm": spec.Confirm,
     "validation": spec.Latest,
+    "schema": spec.OwnSchema,
 }
 
 
@@ -37,9 +40,10 @@ class SpaceFile:
         spec: The keys, with any overrides from the command line.
     """
 
-    def __init__(self, path: Path, **overrides: Any) -> None:
+    def __init__(self, path: Path, text: str | None = None, **overrides: Any) -> None:
+        """`text` stands in for the file's."""
         self.path, self.folder = path, path.resolve().parent
-        self.text = read_text(path, MAX_MB)
+        self.text = read_text(path, MAX_MB) if text is None else text
         with located(path):
             self._document, keys = _parse(self.text)
         given = {key: value for key, value in overrides.items() if value is not None}
@@ -51,8 +55,6 @@ class SpaceFile:
         if not re.fullmatch(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]{0,150}", self.name):
             with self.at("name"):
                 raise InputError(f"{self.name!r} cannot name a folder. Use no slash, and no dot at the start.")
-        with self.at("schema"):
-            require_known(self.spec.schema_name)
 
     def at(self, *keys: str | int) -> AbstractContextManager[None]:
         """Puts the file, line and key in front of any `InputError` raised inside."""
@@ -67,24 +69,38 @@ class SpaceFile:
         """What a trial's copy of the config is called."""
         return self.config_path.name if self.config_path else "optimizer.config"
 
-    def read_config(self) -> tuple[Config, int]:
-        """The base config, and the length of a run."""
+    @cached_property
+    def schema(self) -> Schema:
+        given = self.spec.schema_
+        with self.at("schema"):
+            if isinstance(given, str):
+                return named(given)
+            return Schema.load(self.folder / given.proto, given.message, [self.folder / each for each in given.include])
+
+    @cached_property
+    def base(self) -> tuple[Config, int]:
+        """The base config, and the length of a run. That is 0 where it is unknown, and the schema can do without."""
+        schema = self.schema
         with self.at("config"):
-            text = read_text(self.config_path, document.MAX_MB) if self.config_path else document.DEFAULT
-        with located(self.config_path):
-            config = Config(text)
-            plan_of(config, config.steps or self.spec.steps or 0)
-        steps = config.steps or self.spec.steps
+            if schema.name == "text" and not self.config_path:
+                raise InputError("it is missing. With schema: text, the config is all there is to go by.")
+            default = document.DEFAULTS.get(schema.name, "")
+            text = read_text(self.config_path, document.MAX_MB) if self.config_path else default
+        with located(self.config_path or self._where(["schema"])):
+            config = Config(text, schema)
+            steps = config.steps or self.spec.steps or 0
+            if config.is_trainable:
+                plan_of(config, steps)
         with self.at("steps"):
-            if not steps:
-                raise InputError("the config has no train_config.num_steps. Add the length of a run, as steps: 1000.")
+            if not steps and (config.is_trainable or self.spec.proxy_steps):
+                raise InputError("the config does not say how many steps a run has. Add that, as steps: 1000.")
             if self.spec.steps not in (None, steps):
                 raise InputError(
-                    f"{self.spec.steps} contradicts the config's num_steps of {steps}, and a schedule suits one length "
+                    f"{self.spec.steps} contradicts the config's {steps}, and a schedule suits one length "
                     "only. Remove steps; to search on shorter runs, use proxy_steps."
                 )
         with self.at("proxy_steps"):
-            if (self.spec.proxy_steps or 0) >= steps:
+            if self.spec.proxy_steps and self.spec.proxy_steps >= steps:
                 raise InputError(f"it must be below the full length of {steps} steps.")
         return config, steps
 

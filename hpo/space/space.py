@@ -9,13 +9,15 @@ from typing import Any
 from hpo.config import paths
 from hpo.config.document import Config
 from hpo.config.edit import Change
-from hpo.config.messages import differences
+from hpo.config.paths import Address
 from hpo.errors import InputError, suggest
 from hpo.optim.lowering import plan_of
 from hpo.space import fields, shapes
 from hpo.space.block import MULTIPLIER, Block
 from hpo.space.domains import Choice, Knob, Value
 from hpo.space.file import SpaceFile
+from hpo.space.foreign import Foreign
+from hpo.space.part import Part
 
 Settings = dict[str, Value]
 """One point of a space, by the names of `search`: optimizer, schedule, learning_rate, beta1 and so on."""
@@ -31,32 +33,22 @@ class Space:
     def __init__(self, file: SpaceFile, embeddings: bool | None = None) -> None:
         """`embeddings` says whether the model has any, where the runner knows."""
         self.file = file
-        self.base, self.steps = file.read_config()
-        if embeddings is None and self.base.model_class:
-            embeddings = True
-        self.embeddings = embeddings
-        several = len(self.base.blocks) > 1
-        owners = plan_of(self.base, self.steps).updates
-        self.blocks = {
-            index: Block(
-                file,
-                self.base.blocks[index],
-                self.steps,
-                f"optimizer_config[{index}]." if several else "",
-                embeddings if owners[index].owns != ("dense",) else False,
-            )
-            for index in self._tuned_blocks()
-            if embeddings is not False or "dense" in owners[index].owns
-        }
+        self.base, self.steps = file.base
+        self.embeddings = True if embeddings is None and self.base.model_class else embeddings
+        self.blocks = list(self._known_blocks() if self.base.is_trainable else self._foreign_blocks())
         self.fields: dict[str, fields.Field] = {}
         for key in file.spec.search:
-            if not any(key in block.used for block in self.blocks.values()):
+            if not any(key in block.used for block in self.blocks):
                 with file.at("search", key):
                     self._add_field(key)
         with file.at("search"):
-            if not self.blocks and not self.fields:
-                raise InputError("there is nothing to search. Tune a block, or name a field.")
-            self._try_extremes()
+            if not any(self.knobs()):
+                names = [name for block in self.blocks if isinstance(block, Foreign) for name in block.candidates]
+                hint = f" No field has a known role. {suggest('', names, 'Candidates')}" if self.blocks else ""
+                raise InputError(f"there is nothing to search. Tune a block, or name a field.{hint}")
+            for block in self.blocks:
+                if isinstance(block, Block):
+                    self._try_extremes(block)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Space":
@@ -69,12 +61,7 @@ class Space:
 
     def draw(self, choose: Callable[[str, Knob], Value]) -> Settings:
         """Asks for each setting that the earlier answers call for."""
-        settings: Settings = {}
-        for block in self.blocks.values():
-            optimizer = settings[block.prefix + "optimizer"] = choose(block.prefix + "optimizer", block.optimizer)
-            schedule = settings[block.prefix + "schedule"] = choose(block.prefix + "schedule", block.schedule)
-            for name, knob in block.knobs[optimizer, schedule].items():
-                settings[block.prefix + name] = choose(block.prefix + name, knob)
+        settings = {name: value for block in self.blocks for name, value in block.draw(choose).items()}
         return settings | {key: choose(key, field.knob) for key, field in self.fields.items()}
 
     def random(self, rng: Any) -> Settings:
@@ -96,60 +83,71 @@ class Space:
 
     def knobs(self) -> Iterator[tuple[str, Knob]]:
         """Every knob once, with the name of its setting."""
-        for block in self.blocks.values():
-            every = [("optimizer", block.optimizer), ("schedule", block.schedule)]
-            every += [pair for knobs in block.knobs.values() for pair in knobs.items()]
-            yield from ((block.prefix + name, knob) for name, knob in dict.fromkeys(every))
+        for block in self.blocks:
+            yield from block.every_knob()
         yield from ((key, field.knob) for key, field in self.fields.items())
 
     def baseline(self) -> Settings:
         """The base config as settings. They may lie outside the space."""
         settings: Settings = {}
-        for block in self.blocks.values():
-            names = block.knobs.get((block.baseline["optimizer"], block.baseline["schedule"]), ["learning_rate"])
-            settings |= {block.prefix + name: block.baseline[name] for name in ("optimizer", "schedule", *names)}
+        for block in self.blocks:
+            names = [name for name, _ in block.forks.values()]
+            names += block.knobs.get(block.variant(block.baseline), ["learning_rate"])
+            settings |= {block.prefix + name: block.baseline[name] for name in names}
         return settings | {key: field.baseline for key, field in self.fields.items()}
 
     def changes(self, settings: Mapping[str, Value]) -> list[Change]:
         changes = [change for key, field in self.fields.items() for change in field.changes(settings[key])]
-        for index, block in self.blocks.items():
-            own = {name.removeprefix(block.prefix): value for name, value in settings.items()}
-            changes += differences(
-                self.base.tree, self.base.addresses[index], self.base.blocks[index], block.message(own)
-            )
-        return changes
+        return changes + [change for block in self.blocks for change in block.changes(block.own(settings))]
 
     def config(self, settings: Mapping[str, Value]) -> Config:
-        config = self.base.changed(self.changes(settings))
         with self.file.at("search"):
-            plan_of(config, self.steps)
+            config = self.base.changed(self.changes(settings))
+            if config.is_trainable:
+                plan_of(config, self.steps)
         return config
 
-    def _tuned_blocks(self) -> list[int]:
-        if self.file.spec.block is None:
-            return list(range(len(self.base.blocks)))
-        tuned: set[int] = set()
+    def _known_blocks(self) -> Iterator[Part]:
+        places, wanted = self.base.addresses, self._wanted()
         with self.file.at("block"):
-            for path in self.file.spec.block:
-                for address in paths.resolve(self.base.tree, path):
-                    places = self.base.addresses
-                    found = {
-                        i for i, at in enumerate(places) if len(at) == len(address) and fields.overlap(at, address)
-                    }
-                    if not found:
-                        listed = ", ".join(map(paths.spell, places)) or "the whole file"
-                        raise InputError(f"{path} is not an optimizer block. The blocks are: {listed}.")
-                    tuned |= found
-        return sorted(tuned)
+            for address in wanted:
+                if not any(len(at) == len(address) and fields.overlap(at, address) for at in places):
+                    listed = ", ".join(map(paths.spell, places)) or "the whole file"
+                    raise InputError(f"{paths.spell(address)} is not an optimizer block. The blocks are: {listed}.")
+        for index, update in enumerate(plan_of(self.base, self.steps).updates):
+            is_wanted = any(fields.overlap(places[index], address) for address in wanted)
+            if is_wanted and (self.embeddings is not False or "dense" in update.owns):
+                prefix = f"optimizer_config[{index}]." if len(places) > 1 else ""
+                embeddings = self.embeddings if update.owns != ("dense",) else False
+                yield Block(self.file, self.base, index, self.steps, prefix, embeddings)
+
+    def _foreign_blocks(self) -> Iterator[Part]:
+        wanted = self._wanted()
+        levels = zip(*(address[:-1] for address in wanted), strict=False)
+        shared = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, levels)))
+        for address in wanted:
+            with self.file.at("block"):
+                nodes = paths.nodes_at(self.base.tree.root, address)
+                if len(nodes) > 1 or nodes[0].children is None:
+                    raise InputError(f"{paths.spell(address)} is not one message. Name one, with its index if need be.")
+            prefix = f"{paths.spell(address[shared:])}." if len(wanted) > 1 else ""
+            yield Foreign(self.file, self.base, address, self.steps, prefix)
+
+    def _wanted(self) -> list[Address]:
+        if self.file.spec.block is None:
+            return self.base.addresses
+        with self.file.at("block"):
+            return list(
+                dict.fromkeys(at for path in self.file.spec.block for at in paths.resolve(self.base.tree, path))
+            )
 
     def _add_field(self, key: str) -> None:
         top = {node.name for node in self.base.tree.root.children or ()}
         first = key.replace("[", ".").split(".")[0].strip()
-        is_setting = any(key.startswith(block.prefix) for block in self.blocks.values() if block.prefix)
-        if key != fields.CLIPPING and (first not in top or self.base.is_bare or is_setting):
+        is_setting = any(key.startswith(block.prefix) for block in self.blocks if block.prefix)
+        if key != fields.CLIPPING and (first not in top or (self.base.is_bare and self.blocks) or is_setting):
             raise self._unknown(key, top)
-        train = self.file.spec.train
-        tuned = [self.base.addresses[index] for index in self.blocks]
+        train, tuned = self.file.spec.train, [block.address for block in self.blocks]
         field = fields.field_of(key, self.file.spec.search[key], self.base, tuned, bool(train and train.on_engine))
         for other, taken in self.fields.items():
             if any(itertools.starmap(fields.overlap, itertools.product(field.addresses, taken.addresses))):
@@ -157,7 +155,7 @@ class Space:
         self.fields[key] = field
 
     def _unknown(self, key: str, top: set[str]) -> InputError:
-        names = [name for block in self.blocks.values() for name in block.names()]
+        names = [name for block in self.blocks for name in block.names()]
         name = key.rpartition(".")[2]
         if name in shapes.PEAK_FIELDS:
             return InputError("call it learning_rate: that is the schedule's peak, whichever field holds it.")
@@ -169,20 +167,18 @@ class Space:
             )
         return InputError(f"no such setting or field. {suggest(key, [*names, *sorted(top)], 'Names')}")
 
-    def _try_extremes(self) -> None:
+    def _try_extremes(self, block: Block) -> None:
         """Derived ranges are valid throughout. The user's are tried at their ends, so that no trial fails later."""
-        for block in self.blocks.values():
-            for (optimizer, schedule), knobs in block.knobs.items():
-                if not any(knob.is_given for knob in knobs.values()):
-                    continue
-                usual = {name: knob.usual for name, knob in knobs.items()}
-                ends = {name: _ends(knob) for name, knob in knobs.items()}
-                # Only a schedule's own fields can contradict each other; the rest are tried one at a time.
-                joint = {"learning_rate", "warmup", *shapes.own_fields(schedule)} & knobs.keys()
-                corners = [dict(zip(joint, at, strict=True)) for at in itertools.product(*(ends[n] for n in joint))]
-                corners += [{name: end} for name in knobs.keys() - joint if knobs[name].is_given for end in ends[name]]
-                for corner in corners:
-                    plan_of(block.message({"optimizer": optimizer, "schedule": schedule} | usual | corner), self.steps)
+        for (optimizer, schedule), knobs in block.knobs.items():
+            if not any(knob.is_given for knob in knobs.values()):
+                continue
+            usual = {name: knob.usual for name, knob in knobs.items()}
+            ends = {name: _ends(knob) for name, knob in knobs.items()}
+            joint = block.joint(schedule) & knobs.keys()
+            corners = [dict(zip(joint, at, strict=True)) for at in itertools.product(*(ends[n] for n in joint))]
+            corners += [{name: end} for name in knobs.keys() - joint if knobs[name].is_given for end in ends[name]]
+            for corner in corners:
+                plan_of(block.message({"optimizer": optimizer, "schedule": schedule} | usual | corner), self.steps)
 
 
 def _ends(knob: Knob) -> set[Value]:

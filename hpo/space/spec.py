@@ -29,6 +29,12 @@ def _share_or_file(value: Any) -> Any:
     return value
 
 
+def _schema(value: Any) -> Any:
+    if isinstance(value, str) and "." not in value:
+        return value
+    return OwnSchema.model_validate({"proto": value} if isinstance(value, str) else value)
+
+
 def _confirmation(value: Any) -> Any:
     if value in ("auto", True):
         return {}
@@ -48,6 +54,12 @@ class Keys(BaseModel):
 class Latest(Keys):
     by: str
     share: float = Field(0.2, gt=0, lt=1)
+
+
+class OwnSchema(Keys):
+    proto: str
+    message: str | None = None
+    include: Names = []
 
 
 class Confirm(Keys):
@@ -129,7 +141,7 @@ class Metric(Keys):
 class Spec(Keys):
     name: str | None = None
     config: str | None = None
-    schema_name: str = Field("easyrec", alias="schema")
+    schema_: Annotated[str | OwnSchema, BeforeValidator(_schema)] = Field("easyrec", alias="schema")
     block: Names | None = None
     train: Train | None = None
     metric: Annotated[Metric, BeforeValidator(lambda given: {"name": given} if isinstance(given, str) else given)] = (
@@ -146,8 +158,25 @@ class Spec(Keys):
     confirm: Annotated[Confirm | None, BeforeValidator(_confirmation)] = Confirm.model_validate({})
     search: Annotated[dict[str, Any], BeforeValidator(lambda given: {} if given is None else given)] = {}
 
+    @property
+    def times_steps(self) -> bool:
+        """Whether a trial's result is the engine's own step time."""
+        return self.schema_ == "rewriter" and bool(self.train and self.train.on_engine)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_defaults(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        train = keys["train"] if isinstance(keys.get("train"), dict) else {}
+        if "keras" in train and not keys.get("config"):
+            keys = {"schema": "keras"} | keys
+        if keys.get("schema") == "rewriter" and train.keys() & {"keras", "data"}:
+            keys = {"metric": "step_time", "workers": 1, "steps": 200} | keys
+        return keys
+
     @model_validator(mode="after")
-    def _metric_fits_runner(self) -> Self:
+    def _fits_runner(self) -> Self:
+        if self.times_steps and (self.metric.name, self.metric.sign, self.workers) != ("step_time", 1, 1):
+            raise ValueError("rewriter minimizes step_time, one trial at a time. Remove metric and workers")
         if self.train and self.metric.sources and not self.train.command:
             raise ValueError(f"metric.{self.metric.sources[0]} goes with train.command only")
         if self.train and self.metric.pick == "best" and self.train.on_engine:

@@ -3,11 +3,15 @@
 import os
 from pathlib import Path
 
-from hpo.config.document import MAX_MB
+from hpo.config.document import MAX_MB, Config
 from hpo.errors import InputError, located, suggest
 from hpo.files import read_text, write_text
 from hpo.study.results import Results
 from hpo.study.store import JOURNAL, SPACE, Record, Store
+
+
+def folders_in(studies: Path) -> list[Path]:
+    return [path.parent for path in sorted(studies.glob(f"[!.]*/{JOURNAL}"))]
 
 
 def find(study: Path, studies: Path) -> Results:
@@ -16,7 +20,7 @@ def find(study: Path, studies: Path) -> Results:
         if (folder / JOURNAL).is_file():
             return Results(Store(folder))
     if not study.is_file():
-        names = [path.parent.name for path in sorted(studies.glob(f"[!.]*/{JOURNAL}"))]
+        names = [folder.name for folder in folders_in(studies)]
         raise InputError(f"{study} is no study, and no space file. {suggest(study.name, names, f'In {studies}')}")
     from hpo.space.file import SpaceFile
 
@@ -47,6 +51,16 @@ def in_place_of(results: Results, record: Record) -> str:
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}.") from None
     return f"Wrote trial {record.number} into {path}."
+
+
+def pasted(results: Results, record: Record, form: str) -> str:
+    from hpo.optim import paste
+
+    if results.setup.schema not in ("keras", "keras_v2", "zoo"):
+        raise InputError(f"--format {form} is for keras, keras_v2 and zoo. This study's trainer reads the text itself.")
+    block = Config(results.text(record), results.setup.schema).message
+    with located(f"trial {record.number}"):
+        return paste.as_python(block) if form == "python" else paste.as_json(block)
 
 
 def _beside(store: Store, relative: str) -> Path:

@@ -63,9 +63,8 @@ def opened(folder: Path, old: Store | None, setup: Setup, space: Space, say: Cal
         elif retry:
             say(f"The baseline did not finish last time, so the study starts anew. The old one is kept in {kept}.")
         else:
-            say(
-                f"The search changed: {len(new.records)} of {len(old.finished)} trials still fit. All are kept in {kept}."
-            )
+            fitting = f"{len(new.records)} of {len(old.finished)}"
+            say(f"The search changed: {fitting} trials still fit. All are kept in {kept}.")
     draft.rename(folder)
     return Store(folder, writable=True)
 

@@ -10,14 +10,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from hpo.config import paths
+from hpo.config import blocks, paths
 from hpo.config.edit import apply
 from hpo.config.scanner import Tree
 from hpo.errors import InputError
 from hpo.files import write_text
-from hpo.study.store import FORMAT, Record, Store
+from hpo.job import LOG, State
+from hpo.study.store import FORMAT, TRIALS, Record, Store
 
-STATES = ("complete", "stopped", "diverged", "failed")
+STATES: tuple[State, ...] = ("complete", "stopped", "diverged", "failed")
 
 
 class Results:
@@ -51,6 +52,9 @@ class Results:
     def text(self, record: Record) -> str:
         return apply(self._base, record.changes)
 
+    def log(self, record: Record) -> Path:
+        return self.store.folder / TRIALS / str(record.number) / LOG
+
     def blocks(self, record: Record) -> str:
         """Only the optimizer blocks: the inside of a single one, or each of several with its name."""
         tree = Tree(self.text(record))
@@ -58,9 +62,8 @@ class Results:
             return tree.text
         nodes = [paths.nodes_at(tree.root, paths.resolve(tree, path)[0])[0] for path in self.setup.blocks]
         bodies = [textwrap.dedent(tree.literal(node)[1:-1].replace("\r\n", "\n")).strip() + "\n" for node in nodes]
-        if len(bodies) == 1:
-            return bodies[0]
-        return "".join(f"optimizer_config {{\n{textwrap.indent(body, '  ')}}}\n" for body in bodies)
+        named = (f"{n.name} {{\n{textwrap.indent(body, '  ')}}}\n" for n, body in zip(nodes, bodies, strict=True))
+        return bodies[0] if len(bodies) == 1 else "".join(named)
 
     def diff(self, record: Record) -> str:
         name = Path(self.setup.config_path or "base.config").name
@@ -72,20 +75,24 @@ class Results:
     def onto(self, edited: str, record: Record) -> str:
         """A later version of the base config, with the trial's changes. Refuses where both changed the same thing."""
         tree = Tree(edited)
-        if apply(self._base, record.changes) == edited:
-            return edited
         places = [paths.resolve(self._base, path)[0] if path else () for path in self.setup.blocks]
         # Whole lists, so that a new entry, which shifts the others, is noticed.
         places += [change.address for change in record.changes]
         repeated = [next((i for i, (_, index) in enumerate(place) if index is not None), None) for place in places]
         places = [at if i is None else (*at[:i], (at[i][0], None)) for at, i in zip(places, repeated, strict=True)]
-        for place in [*places, (("train_config", None), ("num_steps", None)), (("num_steps", None),)]:
-            then, now = ([t.content(node) for node in paths.nodes_at(t.root, place)] for t in (self._base, tree))
-            if then != now:
-                raise InputError(
-                    f"{paths.spell(place) or 'the block'} has changed since the study, and the winner was tuned for "
-                    "what it was. Run again, or write the winner to another file with -o."
-                )
+        places += filter(None, map(blocks.length_address, (self._base, tree)))
+
+        def differing(other: Tree) -> list[paths.Address]:
+            contents = [[[t.content(n) for n in paths.nodes_at(t.root, at)] for t in (tree, other)] for at in places]
+            return [place for place, (now, then) in zip(places, contents, strict=True) if now != then]
+
+        if not differing(Tree(self.text(record))):
+            return edited
+        for place in differing(self._base):
+            raise InputError(
+                f"{paths.spell(place) or 'the block'} has changed since the study, and the winner was tuned for "
+                "what it was. Run again, or write the winner to another file with -o."
+            )
         return apply(tree, record.changes)
 
     def rows(self) -> list[dict[str, Any]]:

@@ -17,7 +17,7 @@ from hpo.job import Outcome
 from hpo.study.journal import Journal
 
 FORMAT = 1
-JOURNAL, BASE, SPACE = "study.log", "base.config", "space.yaml"
+JOURNAL, BASE, SPACE, TRIALS = "study.log", "base.config", "space.yaml", "trials"
 MAX_CURVE = 50
 
 _STATES = {
@@ -30,6 +30,7 @@ _STATES = {
 
 @dataclass(frozen=True)
 class Setup:
+    schema: str
     metric: str
     sign: int
     steps: int
@@ -38,6 +39,9 @@ class Setup:
     """Hashes of everything that must stay the same for results to be comparable."""
     ranges: str
     """A hash of the search space."""
+    rate_ranges: dict[str, list[float]]
+    """The ends of each optimizer's range of rates."""
+    workers: int
     blocks: list[str]
     """The paths of the optimizer blocks."""
     space_path: str
@@ -80,7 +84,7 @@ class Store:
             raise InputError(f"{folder} has format {stored['format']}, from a later opt-hpo. Upgrade to open it.")
         self.setup = Setup(**stored)
         self.base_text = (folder / BASE).read_bytes().decode()
-        self.records = [_record(trial) for trial in self._storage.get_all_trials(0, deepcopy=False)]
+        self.records = [_record(trial) for trial in self.trials]
 
     @classmethod
     def create(cls, folder: Path, name: str, setup: Setup, base_text: str) -> "Store":
@@ -91,6 +95,10 @@ class Store:
         storage.create_new_study([StudyDirection.MINIMIZE if setup.sign > 0 else StudyDirection.MAXIMIZE], name)
         storage.set_study_user_attr(0, "setup", dataclasses.asdict(setup))
         return cls(folder, writable=True)
+
+    @property
+    def trials(self) -> list[optuna.trial.FrozenTrial]:
+        return self._storage.get_all_trials(0, deepcopy=False)
 
     @property
     def finished(self) -> list[Record]:

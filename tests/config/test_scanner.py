@@ -36,7 +36,8 @@ def generated(rng, depth=0):
                     f"reserved_name{gap()}:{string()}",
                     f"reserved_range: [{message(span)}, {message(span)}]",
                     f"field {message('type: TYPE_BOOL proto3_optional: True')}",
-                    f"nested_type{rng.choice([':', ''])}{gap()}{message(generated(rng, depth + 1) if depth < 3 else '')}",
+                    f"nested_type{rng.choice([':', ''])}{gap()}"
+                    + message(generated(rng, depth + 1) if depth < 3 else ""),
                 ]
             )
         )
@@ -71,7 +72,10 @@ def test_scanner_and_editor_agree_with_protobuf(seed):
 
         expected.name = rng.choice(TEXTS)
         expected.options.deprecated = True
-        changes = [Change((("name", None),), quoted(expected.name)), Change((("options", None),), [("deprecated", "true")])]
+        changes = [
+            Change((("name", None),), quoted(expected.name)),
+            Change((("options", None),), [("deprecated", "true")]),
+        ]
         if expected.field:
             del expected.field[:]
             changes.append(Change((("field", None),), None))

@@ -1,15 +1,14 @@
-import ast
 import re
 
 import numpy as np
 import pytest
 from google.protobuf import descriptor_pb2, text_format
-from support import PIPELINE, SHARED, block, corpus
+from support import PIPELINE, SHARED, block, corpus, message
 
 import hpo
 from hpo.config import paths
 from hpo.config.messages import differences, fields_of
-from hpo.config.schema import message_class
+from hpo.config.schema import Schema
 
 
 def spliced(text, new):
@@ -43,14 +42,16 @@ def test_a_new_optimizer_is_written_whole_in_the_files_style(unit, end):
       initial_accumulator_value: 0.1
     }
 """
-    assert spliced(styled(PIPELINE), hpo.parse(block("adagrad", 0.05))) == styled(PIPELINE[:start] + whole + PIPELINE[stop:])
+    assert spliced(styled(PIPELINE), hpo.parse(block("adagrad", 0.05))) == styled(
+        PIPELINE[:start] + whole + PIPELINE[stop:]
+    )
 
 
 def test_the_last_of_a_oneof_wins_and_overridden_members_cannot_undo_an_edit():
     text = f"{block(numbers='beta1: 0.5')}\n{block('momentum')}\n{block(rate=0.2)}\n"
     assert hpo.parse(text).adam_optimizer.beta1 == pytest.approx(0.9)
     new = hpo.parse(block(rate=0.2, numbers="beta1: 0.7"))
-    assert fields_of(text_format.Merge(spliced(text, new), message_class("Optimizer")())) == fields_of(new)
+    assert fields_of(text_format.Merge(spliced(text, new), message("Optimizer"))) == fields_of(new)
 
 
 @corpus("easyrec/*.config")
@@ -72,7 +73,7 @@ def test_samples_of_real_files_differ_only_inside_the_blocks(path, write):
         sample = space.config(space.random(rng))
         assert outside(sample) == outside(space.base)
         assert ("\r\n" in text) == ("\n" not in sample.text.replace("\r\n", ""))
-        whole = text_format.Merge(sample.text, message_class("EasyRecConfig")(), allow_unknown_field=True)
+        whole = text_format.Merge(sample.text, message("EasyRecConfig"), allow_unknown_field=True)
         assert list(whole.train_config.optimizer_config) == sample.blocks
 
 
@@ -80,13 +81,14 @@ def test_our_schema_is_easyrecs_on_the_wire():
     seeds = sorted(SHARED.glob("seeds/000_*"))
     if not seeds:
         pytest.skip("../shared/seeds is absent")
-    literals = re.findall(r"serialized_pb=(?:_b\()?(b?'(?:[^'\\]|\\.)*')", seeds[0].read_text())
-    raw = ast.literal_eval("b" + literals[-1].removeprefix("b"))
 
     def table(messages):
         return {
             message.name: (
-                {(f.name, f.number, f.type, f.label, f.type_name, f.HasField("oneof_index"), default(f)) for f in message.field},
+                {
+                    (f.name, f.number, f.type, f.label, f.type_name, f.HasField("oneof_index"), default(f))
+                    for f in message.field
+                },
                 table(message.nested_type),
             )
             for message in messages
@@ -95,7 +97,7 @@ def test_our_schema_is_easyrecs_on_the_wire():
     def default(field):
         return field.default_value if field.type == field.TYPE_BOOL else np.float32(field.default_value or "0")
 
-    ours = descriptor_pb2.FileDescriptorProto.FromString(message_class("Optimizer").DESCRIPTOR.file.serialized_pb)
-    theirs = table(descriptor_pb2.FileDescriptorProto.FromString(raw).message_type)
+    ours = descriptor_pb2.FileDescriptorProto.FromString(message("Optimizer").DESCRIPTOR.file.serialized_pb)
+    theirs = table(descriptor_pb2.FileDescriptorSet.FromString(Schema.load(seeds[0]).files).file[-1].message_type)
     assert len(theirs) == 18
     assert {name: table(ours.message_type)[name] for name in theirs} == theirs

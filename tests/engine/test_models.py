@@ -35,7 +35,9 @@ def head(**options):
 def regularised():
     hidden = layers.Dense(8, kernel_regularizer="l2", activity_regularizer="l1", kernel_constraint="unit_norm")
     frozen = layers.Dense(8, trainable=False)
-    return keras.Sequential([keras.Input((6,)), frozen, hidden, layers.BatchNormalization(), layers.Dropout(0.3), head()])
+    return keras.Sequential(
+        [keras.Input((6,)), frozen, hidden, layers.BatchNormalization(), layers.Dropout(0.3), head()]
+    )
 
 
 def two_inputs(named):
@@ -65,7 +67,9 @@ def convolving():
 
 def looking_up():
     lookup = layers.StringLookup(vocabulary=["red", "green", "blue"])
-    return keras.Sequential([keras.Input((1,), dtype="string"), lookup, layers.Embedding(4, 2), layers.Flatten(), head()])
+    return keras.Sequential(
+        [keras.Input((1,), dtype="string"), lookup, layers.Embedding(4, 2), layers.Flatten(), head()]
+    )
 
 
 def two_outputs():
@@ -129,6 +133,7 @@ def test_a_trial_matches_fit(name):
     model.compile(hpo.keras_optimizer(hpo.parse(CONFIG)), loss, jit_compile=mode is Mode.LOOP)
     if isinstance(rows, tuple):
         x, y, weights = keras.utils.unpack_x_y_sample_weight(rows)
+        x = tf.constant(x) if name == "strings" else x
         model.fit(x, y, BATCH, STEPS * BATCH // ROWS, sample_weight=weights, shuffle=False, verbose=0)
     else:
         model.fit(rows, epochs=STEPS // len(rows), shuffle=False, verbose=0)
@@ -191,7 +196,7 @@ def test_new_numbers_and_schedules_compile_nothing(trainer):
     cosine = "cosine_decay_learning_rate { total_steps: 12 warmup_steps: 2 }"
     texts = [CONFIG, block("momentum", 0.001), f"momentum_optimizer {{ learning_rate {{ {cosine} }} }}"]
     assert len({train(trainer, job(text, seed))[0].value for text in texts for seed in (1, 2)}) == 6
-    assert [loop._run.experimental_get_tracing_count() for loop in trainer._loops.values()] == [1]
+    assert [loop.run.experimental_get_tracing_count() for loop in trainer._loops.values()] == [1]
 
 
 def test_a_trial_behind_its_limits_stops(trainer):

@@ -1,4 +1,4 @@
-"""The engine's loop and `hpo.keras_optimizer`, against the weights that EasyRec itself gives."""
+"""The engine's loop and `hpo.keras_optimizer`, against the weights that EasyRec and OptimizerV2 themselves give."""
 
 import functools
 
@@ -6,17 +6,16 @@ import keras
 import numpy as np
 import pytest
 from keras import ops
-from support import VECTORS, cases
+from support import KERAS_V2, VECTORS, keras_block
 
 import hpo
 from hpo.engine.backend import backend
 from hpo.engine.feed import feed_of
 from hpo.engine.loop import Loop, Mode
 from hpo.engine.network import Network
-from hpo.optim.easyrec import schedule_of
-from hpo.optim.lowering import plan_of
+from hpo.optim.lowering import plan_of, schedule_of
 
-CASES = VECTORS["optimizer_cases"] + VECTORS["train_cases"]
+CASES = VECTORS["optimizer_cases"] + VECTORS["train_cases"] + KERAS_V2["optimizer_cases"]
 IDS = max(len(step["ids"]) for case in CASES for step in case["steps"])
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 
@@ -50,6 +49,8 @@ def rows_of(case):
 
 
 def config_of(case):
+    if "class_name" in case:
+        return hpo.Config(keras_block(case["class_name"], case["kwargs"]), "keras_v2")
     if "model" not in case:
         return hpo.Config(case["config"])
     model = "WideAndDeep" if case["model"] == "wide_and_deep" else "DeepFM"
@@ -78,7 +79,7 @@ LOOPS = {}
 
 
 @every_case
-def test_the_engine_matches_easyrec(case):
+def test_the_engine_matches(case):
     plan, feed = plan_of(config_of(case)), feed_of(workload_of(case))
     if (key := (form_of(case), plan.structure)) not in LOOPS:
         LOOPS[key] = Loop(Network(workload_of(case), feed, 0), plan, Mode.LOOP, False, False)
@@ -91,7 +92,7 @@ def test_the_engine_matches_easyrec(case):
 
 @pytest.mark.skipif(not backend.HAS_PLAIN_GRAPHS, reason="fit gives sparse gradients on TensorFlow only")
 @every_case
-def test_keras_optimizer_matches_easyrec(case):
+def test_keras_optimizer_matches(case):
     (x, y), model = rows_of(case), Linear(*form_of(case))
     model({name: value[:1] for name, value in x.items()})
     model.set_weights(listed(case["initial"]))
@@ -102,8 +103,9 @@ def test_keras_optimizer_matches_easyrec(case):
         assert_weights(model.get_weights(), step)
 
 
-@cases("schedule_cases")
-def test_schedules_match_easyrec_inside_a_graph(case):
-    schedule = schedule_of(hpo.parse(f"adam_optimizer {{ learning_rate {{ {case['config']} }} }}"))
+@pytest.mark.parametrize("case", VECTORS["schedule_cases"] + KERAS_V2["schedule_cases"], ids=lambda case: case["name"])
+def test_schedules_match_inside_a_graph(case):
+    text = f"adam_optimizer {{ learning_rate {{ {case.get('config')} }} }}"
+    schedule = schedule_of(config_of(case).message if "class_name" in case else hpo.parse(text))
     rates = backend.compiled(lambda steps: schedule(ops, steps), False)(ops.convert_to_tensor(case["steps"], "float32"))
     np.testing.assert_allclose(rates, case["lr"], rtol=1e-5, atol=1e-6 * max(case["lr"]))

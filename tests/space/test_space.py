@@ -4,11 +4,10 @@ import numpy as np
 import optuna
 import pytest
 from google.protobuf import text_format
-from support import PIPELINE, block
+from support import PIPELINE, block, message
 
 import hpo
 from hpo.config.messages import fields_of
-from hpo.config.schema import message_class
 from hpo.optim.lint import dead_settings
 from hpo.space.file import SpaceFile
 
@@ -26,7 +25,7 @@ def test_every_draw_is_valid(write, steps):
     for _ in range(2000):
         settings = space.draw(lambda _, knob: knob.domain.at(min(max(rng.uniform(-0.3, 1.3), 0), 1)))
         config = space.config(settings)
-        strict = text_format.Parse(config.text, message_class("Optimizer")())
+        strict = text_format.Parse(config.text, message("Optimizer"))
         assert strict.IsInitialized()
         assert fields_of(strict) == fields_of(space.blocks[0].message(settings))
         assert space.knobs_of(settings)
@@ -132,7 +131,7 @@ def test_suggest_works_with_any_sampler(write, sampler):
         ("label: y", "It belongs under train"),
         ("trials: many", "trials: it should be a valid integer"),
         ("trials: 1\ntrials: 2", "line 4: not valid YAML: found duplicate key"),
-        ("steps: 7", "line 3: steps: 7 contradicts the config's num_steps of 100"),
+        ("steps: 7", "line 3: steps: 7 contradicts the config's 100"),
         ("proxy_steps: 100", "must be below the full length"),
         ("schema: easyrek", "Did you mean easyrec"),
         ("name: ../up", "cannot name a folder"),
@@ -157,7 +156,7 @@ def test_suggest_works_with_any_sampler(write, sampler):
         ("search: {train_config.num_steps: [1]}", "length cannot be searched"),
         ("search: {'train_config.optimizer_config[0].use_moving_average': true}", "inside an optimizer block"),
         ("search: {'feature_config.features[2].feature_type': 'A b: 1'}", "names of an enum"),
-        ("a: &a [x, x, x, x, x, x, x, x]\n" + "".join(f"{'a' * (i + 1)}: &{'a' * (i + 1)} [{('*' + 'a' * i + ', ') * 9}]\n" for i in range(1, 12)), "aliases"),
+        ("a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(12)), "aliases"),
     ],
 )
 def test_mistakes_are_named(project, keys, message):
