@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,8 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from workloads import TASKS
 
 HERE = Path(__file__).resolve().parent
 CORES = len(os.sched_getaffinity(0))
@@ -48,18 +51,42 @@ def lines_of(command, clock):
 def rival(name, variant, seed, trials=60):
     """One study by the rival: its time and its trials, in the order in which they finished."""
     with tempfile.TemporaryDirectory() as folder, Stopwatch() as clock, ThreadPoolExecutor() as pool:
-        commands = [
-            [
-                sys.executable,
-                str(HERE / "rival.py"),
-                name,
-                variant,
-                str(seed),
-                str(worker),
-                f"{folder}/log",
-                str(trials),
-            ]
-            for worker in range(1 if variant == "hyperband" else CORES)
-        ]
+        script = [sys.executable, str(HERE / "rival.py"), name, variant, str(seed)]
+        workers = range(1 if variant == "hyperband" else CORES)
+        commands = [[*script, str(worker), f"{folder}/log", str(trials)] for worker in workers]
         rows = [row for rows in pool.map(lambda command: lines_of(command, clock), commands) for row in rows]
         return {"seconds": round(clock.seconds, 1), "trials": sorted(rows, key=lambda row: row["at"])}
+
+
+def space_file(folder, name, steps=None, **keys):
+    """A space for a task: EasyRec's whole default space, with Adam at 1e-3 as the baseline."""
+    code = (
+        f"import sys\nsys.path.insert(0, {str(HERE)!r})\nimport workloads\nmake = lambda: workloads.workload({name!r})"
+    )
+    Path(folder, "task.py").write_text(code)
+    usual = {"schema": "easyrec", "train": {"keras": "task.py:make"}, "steps": steps or TASKS[name].steps}
+    Path(folder, "space.yaml").write_text(json.dumps(usual | keys))
+    return Path(folder, "space.yaml")
+
+
+def ours(name, seed, trials, **keys):
+    """One `opt-hpo run`, from its start to its exit: its time, its trials as they finished, and its winner."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "hpo", "run", space_file(folder, name, seed=seed, trials=trials, **keys)]
+        options = {"cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+        with Stopwatch() as clock, subprocess.Popen(command, **options) as process:
+            lines = [(line, round(clock.seconds, 2)) for line in process.stderr]
+        if process.returncode:
+            raise SystemExit("".join(line for line, _ in lines))
+        found = [(re.match(r"trial \d+ ", line) and line.split(), at) for line, at in lines]
+        study = Path(folder, "studies/space")
+        return {
+            "seconds": round(clock.seconds, 1),
+            "trials": [{"value": float(row[3]) if row[2] == "loss" else None, "at": at} for row, at in found if row],
+            "verdict": json.loads((study / "summary.json").read_text())["verdict"],
+            "winner": " ".join((study / "best.config").read_text().split()),
+        }
+
+
+def hardware():
+    return f"{CORES} cores of {re.search('model name.*: (.*)', Path('/proc/cpuinfo').read_text())[1]}"

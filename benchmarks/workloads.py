@@ -239,17 +239,11 @@ SPEED = {
 TASKS = RACE | PRACTICE | SPEED
 
 
-def workload(name, *, judged=False):
-    """The task for opt-hpo. A judged one is scored on the test rows."""
+def workload(name):
+    """The task for opt-hpo."""
     import hpo
 
     task = TASKS[name]
     train, validation, test = task.split()
     features = np.concatenate([train[0], validation[0], test[0]])
-    return hpo.Workload(
-        model=lambda: task.model(features),
-        train=train,
-        validation=test if judged else validation,
-        loss=task.keras_loss(),
-        batch_size=task.batch_size,
-    )
+    return hpo.Workload(lambda: task.model(features), train, validation, task.keras_loss(), batch_size=task.batch_size)

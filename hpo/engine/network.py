@@ -25,7 +25,7 @@ class Network:
     """
     Attributes:
         gradient: `(weights, batch)` to the loss, the new untrained values, the dense gradients and the sparse ones.
-            Traced once, and shared by the loop of every update rule.
+            Traced once where it can be, and shared by the loop of every update rule.
         tables: The indices of the trainable variables whose gradient is sparse.
         listing: The operations of a training step.
     """
@@ -42,6 +42,9 @@ class Network:
         self.tables: set[int] = set()
         self.gradient = backend.compiled(self._gradient, any_shape=not feed.fixed_shapes)
         self.listing = backend.listing(self.gradient, self._first[1], feed.sample)
+        if "TensorList" in self.listing:
+            # XLA cannot size a recurrent layer's lists from inside a shared function, so each loop traces its own.
+            self.gradient = self._gradient
         self.fingerprint = digest([self.listing, self._first[1]])
 
     def start(self, seed: int) -> Weights:
@@ -112,8 +115,10 @@ class Network:
 
     @staticmethod
     def _values(model: Any) -> Weights:
-        trained, untrained = model.trainable_variables, model.non_trainable_variables
-        return [ops.convert_to_tensor(v.value) for v in trained], [ops.convert_to_tensor(v.value) for v in untrained]
+        """Copies. Given the variables themselves, TensorFlow would compile once for them and again for tensors."""
+        variables = model.trainable_variables, model.non_trainable_variables
+        trained, untrained = ([ops.convert_to_tensor(v.numpy()) for v in group] for group in variables)
+        return trained, untrained
 
     def _compile(self, workload: Workload) -> None:
         model = self.model

@@ -133,7 +133,7 @@ class Cluster(Pool):
         inside = [f"/{self._left_out.relative_to(self._folder)}"] if self._left_out.is_relative_to(self._folder) else []
         # Data is often ignored by git, and the nodes need it all the same.
         os.environ.setdefault("RAY_RUNTIME_ENV_IGNORE_GITIGNORE", "1")
-        shipped = {"working_dir": str(self._folder), "excludes": [".*", "venv", "__pycache__", *inside]}
+        shipped = {"working_dir": str(self._folder), "excludes": [".?*", "venv", "__pycache__", *inside]}
         try:
             ray.init(self._address, runtime_env=shipped, log_to_driver=False, logging_level=logging.ERROR)
         except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:

@@ -42,7 +42,7 @@ class Block(Part):
         self.baseline = self._settings_of_base()
         optimizers = self._fork((), "optimizer", list(self._optimizers), self._usual_optimizers())
         for optimizer in optimizers:
-            for schedule in self._fork((optimizer,), "schedule", list(self._schedules[optimizer]), self._usual()):
+            for schedule in self._fork((optimizer,), "schedule", self._open_to(optimizer), self._usual()):
                 self.knobs[optimizer, schedule] = self._knobs(optimizer, schedule)
         self._leave_out({optimizer for optimizer in optimizers if (optimizer,) not in self.forks})
 
@@ -96,6 +96,12 @@ class Block(Part):
         if self._embeddings is False:
             left_out |= {"lazy_adam"} - {own}
         return [name for name in self._optimizers if name not in left_out]
+
+    def _open_to(self, optimizer: str) -> list[str]:
+        """EasyRec's cosine ends at a rate of 0, so FTRL would fail in any run that went on a little longer."""
+        is_wanted = self.forks[()][1].is_given and self._entry("schedule", [optimizer])
+        ends_at_0 = "cosine_decay" if (self.schema, optimizer) == ("easyrec", "ftrl") and not is_wanted else ""
+        return [name for name in self._schedules[optimizer] if name != ends_at_0]
 
     def _usual(self) -> list[str]:
         wanted = {self.baseline["schedule"], "poly_epoch_decay" if self._entry("steps_per_epoch", ["adam"]) else ""}

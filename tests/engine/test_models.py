@@ -61,6 +61,10 @@ def masked():
     return keras.Sequential([keras.Input((5,), dtype="int32"), table, layers.GRU(4, return_sequences=True), head()])
 
 
+def recurrent():
+    return keras.Sequential([keras.Input((5,), dtype="int32"), layers.Embedding(30, 4), layers.GRU(4), head()])
+
+
 def convolving():
     return keras.Sequential([keras.Input((6,)), layers.Reshape((6, 1)), layers.Conv1D(4, 3), layers.Flatten(), head()])
 
@@ -104,6 +108,7 @@ MODELS = {
     "list inputs": (lambda: two_inputs(False), ([X, IDS], Y), Mode.LOOP, None),
     "subclassed, tied": (Tied, (IDS, Y), Mode.LOOP, "is also read whole"),
     "masked sequences": (masked, (IDS, (IDS[..., None] % 2).astype("float32")), Mode.LOOP, None),
+    "recurrent": (recurrent, (IDS, Y), Mode.LOOP, None),
     "convolution": (convolving, (X, Y), Mode.PLAIN, None),
     "strings": (looking_up, (WORDS.astype(object), Y), Mode.PLAIN, "XLA cannot compile"),
     "two outputs": (two_outputs, (X, {"a": Y, "b": 1 - Y}), Mode.LOOP, None),

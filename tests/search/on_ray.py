@@ -4,6 +4,7 @@ a Ray head looks up cloud metadata addresses as it starts.
 
 import json
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -23,17 +24,19 @@ def isolate(home):
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.update(HOME=str(home), RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
     os.environ.update(RAY_health_check_period_ms="500", RAY_health_check_failure_threshold="4")
+    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
 
 
-def node(name, cpus, gpus=0):
-    head = ["--head", "--port=6400", "--include-dashboard=false"] if name == "head" else [f"--address={ADDRESS}"]
-    sizes = [f"--num-cpus={cpus}", f"--num-gpus={gpus}", "--object-store-memory=100000000"]
-    command = [Path(sys.executable).with_name("ray"), "start", "--block", "--node-ip-address=127.0.0.1", *head, *sizes]
-    process = subprocess.Popen(
-        command, env=os.environ | {"NODE": name, "PYTHONUNBUFFERED": "1"}, stdout=subprocess.PIPE
-    )
-    assert any(b"Ray runtime started" in line for line in process.stdout)
-    return psutil.Process(process.pid)
+def cluster():
+    from ray.cluster_utils import Cluster
+
+    return Cluster()
+
+
+def node(nodes, name, cpus, gpus=0):
+    os.environ["NODE"] = name
+    head = {"gcs_server_port": 6400, "include_dashboard": False} if name == "head" else {}
+    return nodes.add_node(num_cpus=cpus, num_gpus=gpus, node_ip_address="127.0.0.1", **head)
 
 
 def run(space):
@@ -49,13 +52,13 @@ def wait_for(text):
 
 if __name__ == "__main__":
     isolate(Path.cwd())
-    node("head", 1, 1)
+    nodes = cluster()
+    node(nodes, "head", 1, 1)
     study = run("project/function.yaml")
     wait_for("head")
-    second = node("second", 1, 1)
+    second = node(nodes, "second", 1, 1)
     wait_for("second")
-    for process in [*second.children(recursive=True), second]:
-        process.kill()
+    nodes.remove_node(second, allow_graceful=False)
     Path("lost").touch()
     said = {"function": study.communicate()[1]}
     said |= {name: run(f"project/{name}.yaml").communicate()[1] for name in ("command", "data")}

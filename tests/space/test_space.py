@@ -25,6 +25,7 @@ def test_every_draw_is_valid(write, steps):
     for _ in range(2000):
         settings = space.draw(lambda _, knob: knob.domain.at(min(max(rng.uniform(-0.3, 1.3), 0), 1)))
         config = space.config(settings)
+        assert hpo.parse(config.text) == config.message
         strict = text_format.Parse(config.text, message("Optimizer"))
         assert strict.IsInitialized()
         assert fields_of(strict) == fields_of(space.blocks[0].message(settings))
@@ -33,7 +34,7 @@ def test_every_draw_is_valid(write, steps):
             assert hpo.learning_rates(config, steps).max() == pytest.approx(settings["learning_rate"], rel=1e-5)
             assert not list(dead_settings(config, steps))
         kinds[settings["optimizer"], settings["schedule"]] += 1
-    assert len(kinds) == 8 * 6
+    assert len(kinds) == 8 * 6 - 1
 
 
 def test_the_async_adams_need_the_base_config_or_a_request(write):

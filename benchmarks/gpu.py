@@ -1,0 +1,54 @@
+"""Checks and times stacked trials on this machine's device: python benchmarks/gpu.py [STACK]
+
+It needs no data package, and runs with KERAS_BACKEND=jax too. The rival is `fit`, one trial at a time.
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import keras
+import numpy as np
+from workloads import SPEED
+
+import hpo
+from hpo.engine.backend import backend
+from hpo.engine.trainer import Trainer
+from hpo.job import Job
+from hpo.optim.lowering import plan_of
+
+stack = int(sys.argv[1]) if len(sys.argv) > 1 else 32
+task, rng = SPEED["medium"], np.random.default_rng(0)
+x = rng.integers(0, 17_000, (task.steps * task.batch_size, 10), dtype="int32")
+y = (x[:, :1] % 2).astype("float32")
+rates = np.geomspace(1e-4, 1e-2, stack)
+texts = [f"adam {{ learning_rate {{ constant {{ learning_rate: {rate} }} }} }}" for rate in rates]
+jobs = [Job("", "", plan_of(hpo.parse(text, "keras")), task.steps, 0, Path()) for text in texts]
+workload = hpo.Workload(
+    lambda: task.model(x), (x, y), (x[:8192], y[:8192]), task.keras_loss(), batch_size=task.batch_size
+)
+trainer = Trainer(workload, None, 0, print)
+
+
+def values(jobs):
+    return [outcome.value for outcome in trainer.train(jobs, lambda *_: None)]
+
+
+def fit(rate):
+    model = task.model(x)
+    model.compile(keras.optimizers.Adam(float(rate)), task.keras_loss(), steps_per_execution=100)
+    model.fit(x, y, batch_size=task.batch_size, verbose=0)
+
+
+def each_second(count, work):
+    began = time.perf_counter()
+    work()
+    return count / (time.perf_counter() - began)
+
+
+print(f"{backend.gpu() or 'No GPU: the CPU'}, {backend.NAME}")
+np.testing.assert_allclose(values(jobs)[0], values(jobs[:1])[0], rtol=0.02)
+print("A stacked trial equals a single one.")
+fit(rates[0])
+ours, theirs = each_second(stack, lambda: values(jobs)), each_second(2, lambda: [*map(fit, rates[:2])])
+print(f"{ours:.2f} trials/s in stacks of {stack}, against {theirs:.2f} for fit: {ours / theirs:.1f}x.")
