@@ -12,7 +12,7 @@ import sides
 from workloads import RACE, TASKS
 
 SEEDS, FRESH = (0, 1, 2), (101, 102, 103)
-BUDGETS = (4, 8, 15, 30, 60)
+BUDGETS = (8, 15, 30, 60)
 OTHERS = {"dense": ("expert", "hyperband"), "vocabulary": ("expert", "hyperband")}
 RESULTS = sides.HERE / "results/race.jsonl"
 

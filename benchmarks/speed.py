@@ -46,9 +46,7 @@ def trials():
         own = rate(sides.ours(name, 0, count, search=LIKE_THE_RIVALS, **WHOLE)["trials"], 10)
         widths = [10 * task.model.keywords["width"], *task.model.keywords["hidden"], 1]
         operations = 6 * np.dot(widths[:-1], widths[1:]) * task.batch_size * task.steps
-        print(
-            f"{name}: {own:.2f}/s against {theirs:.2f}: {own / theirs:.1f}x; {own * operations / limit:.0%} of limit"
-        )
+        print(f"{name}: {own:.2f}/s against {theirs:.2f}: {own / theirs:.1f}x; {own * operations / limit:.0%} of limit")
     print(f"The limit is {limit / 1e9:.0f} GFLOP/s, on {sides.hardware()}.")
 
 

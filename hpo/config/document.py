@@ -1,5 +1,6 @@
 """A user's config file: its text, and the optimizer blocks in it."""
 
+import contextlib
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -21,7 +22,14 @@ DEFAULTS = {
     "keras_v2": _ADAM.format("adam", "constant", "learning_rate"),
     "zoo": _ADAM.format("adam", "default", "lr"),
 }
-"""The baseline where there is no config. For other schemas it is an empty message."""
+
+
+def default(schema: Schema) -> str:
+    """The baseline where there is no config: Adam at 1e-3 where we can spell that, and else an empty message."""
+    if schema.name == "own":
+        with contextlib.suppress(InputError):
+            return Config(DEFAULTS["easyrec"], schema).text
+    return DEFAULTS.get(schema.name, "")
 
 
 class Config:

@@ -33,8 +33,12 @@ def _gather(tree: Tree, parent: Node, numbers: dict[str, Any]) -> None:
     for node in parent.children or ():
         if node.children is not None:
             _gather(tree, node, numbers)
-        elif not isinstance(value := tree.value(node), str):
-            numbers[node.name] = [*numbers.get(node.name, ()), value] if node.name in _DROPS else value
+        elif isinstance(value := tree.value(node), str):
+            continue
+        elif node.name in _DROPS:
+            numbers.setdefault(node.name, []).append(value)
+        else:
+            numbers[node.name] = value
 
 
 def _of_known(config: Config, index: int, steps: int) -> Iterator[str]:

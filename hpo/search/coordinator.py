@@ -158,9 +158,8 @@ class Coordinator:
         reserve = 0.0
         if self._spec.confirm and self._spec.timeout:
             runs = Budget.of(len(self._store.records) + 1, self._spec.confirm).runs
-            reserve = (runs / slots + 1) * seconds * (self._space.steps or 1) / (
-                self._steps or 1
-            ) + 1.5 * self._train.on_engine
+            reserve = (runs / slots + 1) * seconds * (self._space.steps or 1) / (self._steps or 1) + 0.5
+            reserve += 1.5 * self._train.on_engine
             # Where confirming would take most of the time, searching is the better use of it.
             reserve *= reserve < 0.6 * self._spec.timeout
         return time.monotonic() + (running // slots + 1) * seconds + reserve < self._deadline

@@ -25,6 +25,7 @@ class Pool:
         self._notes: set[str] = set()
         self._workers: list[Handle] = []
         self._threads = self._stack = 1
+        self._false_starts = 0
 
     def __enter__(self) -> Self:
         gpus = machine.gpus()
@@ -107,7 +108,7 @@ class Pool:
                 case "error":
                     raise content
                 case "ready":
-                    worker.facts = content
+                    worker.facts, self._false_starts = content, 0
                 case "note" if content not in self._notes:
                     self._notes.add(content)
                     self._say(content)
@@ -129,6 +130,9 @@ class Pool:
             return {}
         cause = f"ended by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
         if worker.facts is None:
+            self._false_starts += 1
+            if status == -signal.SIGKILL and self._false_starts <= 2 * len(self._workers):
+                return {}
             raise RunError(f"a worker {cause} before it was ready. It printed:\n{printed}")
         outcomes = {}
         for name, job in worker.jobs.items():

@@ -84,8 +84,7 @@ class SpaceFile:
         with self.at("config"):
             if schema.name == "text" and not self.config_path:
                 raise InputError("it is missing. With schema: text, the config is all there is to go by.")
-            default = document.DEFAULTS.get(schema.name, "")
-            text = read_text(self.config_path, document.MAX_MB) if self.config_path else default
+            text = read_text(self.config_path, document.MAX_MB) if self.config_path else document.default(schema)
         with located(self.config_path or self._where(["schema"])):
             config = Config(text, schema)
             steps = config.steps or self.spec.steps or 0

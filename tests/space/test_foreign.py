@@ -156,6 +156,9 @@ def test_the_seeds_yield_a_space(write, seed, message, text, setting):
         space = init(write("my.config", text), path, message)
         assert setting in dict(space.knobs())
         assert len({config.text for config in samples(space)}) > 3
+        assert setting in dict(
+            hpo.Space.load(write("bare.yaml", f"schema: {{proto: {path}, message: {message}}}")).knobs()
+        )
         return
     pytest.skip("../shared/seeds is absent")
 

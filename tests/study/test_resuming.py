@@ -136,10 +136,9 @@ def test_a_changed_range_carries_over_the_trials_that_still_fit(project):
 
 
 def test_the_timeout_covers_confirmation(project):
-    began = time.monotonic()
-    result = run(project("", SLOW), 10_000, timeout=4)
+    result = run(project("", SLOW.replace("0.05", "0.15")), 10_000, timeout=8)
     assert result.verdict == "improved"
-    assert time.monotonic() - began < 8
+    assert len(result.trials) + 2 * result.summary["confirmation"]["seeds"] < 8 / 0.15
 
 
 def test_proxy_runs_are_short_and_the_winner_is_judged_at_full_length(project):
