@@ -97,6 +97,8 @@ def _recognised(text: str) -> Config:
     """EasyRec's by its `optimizer_config`; a bare block by the first bundled schema that reads it; else plain text."""
     tree = Tree(text)
     top, found = {node.name for node in tree.root.children or ()}, blocks.find(tree)
+    if not top:
+        raise InputError("it has no fields. Give the config that your trainer reads.")
     if any(at and at[-1][0] == "optimizer_config" for at in found) or (found == [()] and "model_config" in top):
         return Config(text)
     for name in (

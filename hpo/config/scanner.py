@@ -38,6 +38,8 @@ class Tree:
     """A text and the positions of its fields."""
 
     def __init__(self, text: str) -> None:
+        if "\r" in text and "\n" not in text and "#" in text:
+            raise InputError("its lines end in CR alone, so a comment hides all that follows. Save it with LF or CRLF.")
         self.text = text
         self.root = Node("", 0, 0, len(text), len(text))
         self.root.children, _ = self._fields(0, None, 0)

@@ -16,7 +16,7 @@ FEW = 20
 """Whole numbers with at most this many values are categories."""
 
 _NO_NUMBER = {"na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--", "\\n", "inf", "-inf"}
-_ORNAMENT = "[\\s\u00a0\u202f'\u2019$€£¥%]"
+_ORNAMENT = "[\\s'\u2019$€£¥%]"
 _ID_NAME = re.compile(r"(?i:(^|[^a-z])(ids?|code|zip|postcode|key|user|item|category|c\d+|[uv]id)$)|[a-z]I[dD]$")
 
 
@@ -39,7 +39,7 @@ class Column:
         self.is_text = self.values.dtype.kind not in "biufM"
         self.codes: Array = codes
         if self.is_text:
-            self._merge(self.values.astype(str).str.strip().str.normalize("NFC").replace("", None))
+            self._merge(self.values.astype(str).str.normalize("NFKC").str.strip().replace("", None))
         self.point = "."
 
     def _merge(self, spelled: Any) -> None:

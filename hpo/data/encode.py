@@ -18,12 +18,12 @@ MAX_CLASSES = 1000
 def encode(train: Train, folder: Path, say: Callable[[str], None]) -> Encoded:
     """Reads `train.data`, and says what it found."""
     assert train.data and train.label
-    frame = tables.read(train.data, folder, train.columns)
+    frame = tables.read(train.data, folder, train.label, train.columns)
     own_rows = len(frame)
     with located(train.data):
         _require_columns(train, frame)
     if isinstance(train.validation, str):
-        extra = tables.read(train.validation, folder, train.columns)
+        extra = tables.read(train.validation, folder, train.label, train.columns)
         if lacking := [name for name in frame if name not in extra and name not in train.ignore]:
             raise InputError(f"{train.validation} lacks the columns {', '.join(map(str, lacking))} of {train.data}.")
         labelled = {name: "category" for name in frame if isinstance(frame[name].dtype, pd.CategoricalDtype)}

@@ -10,8 +10,10 @@ import pandas as pd
 from hpo import usercode
 from hpo.errors import InputError
 
+MAX_TITLE_ROWS = 20
 
-def read(source: str, folder: Path, names: list[str] | None) -> pd.DataFrame:
+
+def read(source: str, folder: Path, label: str, names: list[str] | None) -> pd.DataFrame:
     """The table, with a text file's cells left as text. `names` are the columns of files that have no header."""
     if re.search(r"\.py(:|$)", source):
         frame = usercode.call(source, folder)
@@ -21,7 +23,7 @@ def read(source: str, folder: Path, names: list[str] | None) -> pd.DataFrame:
     files = [folder / source] if (folder / source).is_file() else sorted(_matches(source, folder))
     if not files:
         raise InputError(f"{folder / source}: no such file. Paths are relative to the space file.")
-    frames = [_tidied(_read_file(file, names), file) for file in files]
+    frames = [_tidied(_read_file(file, label, names), file) for file in files]
     for file, frame in zip(files, frames, strict=True):
         if odd := set(frame.columns) ^ set(frames[0].columns):
             raise InputError(f"{file} and {files[0]} differ in their columns: {', '.join(sorted(odd))}.")
@@ -33,7 +35,7 @@ def _matches(pattern: str, folder: Path) -> list[Path]:
     return [file for file in found if file.is_file()]
 
 
-def _read_file(file: Path, names: list[str] | None) -> pd.DataFrame:
+def _read_file(file: Path, label: str, names: list[str] | None) -> pd.DataFrame:
     if file.suffix.lower() in (".xls", ".xlsx", ".ods"):
         raise InputError(f"{file}: spreadsheets are not read. Save it as CSV (UTF-8).")
     exact = glob.escape(str(file))
@@ -42,16 +44,32 @@ def _read_file(file: Path, names: list[str] | None) -> pd.DataFrame:
             database.execute("SET enable_progress_bar = false")
             if file.suffix.lower() in (".parquet", ".pq"):
                 return pd.DataFrame(database.read_parquet(exact).df())
-            table = database.read_csv(exact, header=names is None, all_varchar=True, hive_partitioning=False)
+            table = database.read_csv(exact, header=False, all_varchar=True, hive_partitioning=False)
             frame = pd.DataFrame(table.df())
     except duckdb.Error as error:
         cause = " ".join(re.split(r"\n\s*(?:Possible|The search space)", str(error))[0].split())[:400]
         raise InputError(
-            f"{file}: cannot be read. {cause} Save it as UTF-8, with the same columns on each row."
+            f"{file}: cannot be read. {cause} Save it as UTF-8, with one kind of line end and the same columns on each row."
         ) from None
-    if names is not None and len(names) != frame.shape[1]:
+    if frame.empty:
+        return frame
+    if names is None:
+        return _under_header(frame, label)
+    if len(names) != frame.shape[1]:
         raise InputError(f"{file} has {frame.shape[1]} columns, but train.columns names {len(names)}.")
-    return frame if names is None else frame.set_axis(names, axis=1)
+    return frame.set_axis(names, axis=1)
+
+
+def _under_header(frame: pd.DataFrame, label: str) -> pd.DataFrame:
+    """The header is the first row that names the label. Where files were joined, it comes again further down."""
+    top = [[cell.strip() for cell in row] for row in frame.head(MAX_TITLE_ROWS + 1).fillna("").to_numpy()]
+    at = max(range(len(top)), key=lambda row: (label in top[row], sum(map(bool, top[row])) > 1))
+    named = [index for index, name in enumerate(top[at]) if name]
+    again = frame[at + 1 :]
+    for index in named:
+        again = again[again.iloc[:, index] == frame.iat[at, index]]
+    names = [name or f"column{index}" for index, name in enumerate(top[at])]
+    return frame[at + 1 :].drop(again.index).set_axis(names, axis=1)
 
 
 def _tidied(frame: pd.DataFrame, source: object) -> pd.DataFrame:

@@ -15,10 +15,11 @@ def lines(space: Space) -> Iterator[str]:
         for _, knob in block.every_knob():
             variants = [variant for variant, knobs in block.knobs.items() if knob in knobs.values()]
             # The last choice that sets it apart: its schedules, or else its optimizers.
-            for answers, every in zip(zip(*variants, strict=True), zip(*block.knobs, strict=True), strict=False):
+            for level, answers in enumerate(zip(*variants, strict=True)):
                 names = list(dict.fromkeys(answers))
+                on_offer = {other[level] for other in block.knobs for own in variants if other[:level] == own[:level]}
                 is_named = len(names) == 1 and f"{names[0]}." in knob.name
-                if len(names) < len(set(every)) and not is_named and (knob.name not in users or "." not in knob.name):
+                if len(names) < len(on_offer) and not is_named and (knob.name not in users or "." not in knob.name):
                     users[knob.name] = f"  (for {', '.join(names)})"
     knobs = [knob for _, knob in space.knobs()]
     width = max(len(knob.name) for knob in knobs)

@@ -63,7 +63,8 @@ class Block(Part):
         member = getattr(message, self._optimizers[optimizer].name)
         for name in self.knobs[optimizer, schedule]:
             if name in self._outer:
-                setattr(message, name, settings[name])
+                if settings[name] != self.baseline[name]:
+                    setattr(message, name, settings[name])
             elif name in _numbers(member.DESCRIPTOR):
                 setattr(member, name, settings[name])
                 if not settings[name] and not member.DESCRIPTOR.fields_by_name[name].has_default_value:

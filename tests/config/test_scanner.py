@@ -108,6 +108,7 @@ def test_damaged_text_gives_only_input_errors():
         ("a {\n b: 1\n", "line 3: expected a field name, or the } that closes line 1, found the end of the file"),
         ("a = 1", "line 1: expected : or { after a, found '= 1'"),
         ('a: "open\nb: 1', "line 1: expected a value for a"),
+        ("a: 1 # one\rb: 2\r", "its lines end in CR alone"),
         ("a {" * 200, "nested deeper than the limit of 100"),
     ],
 )

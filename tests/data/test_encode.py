@@ -58,13 +58,16 @@ def test_kinds_are_inferred_and_printed(encoded):
         FRAME.to_csv(index=False, sep=";", decimal=","),
         "\ufeff" + CSV.replace("\n", "\r\n"),
         "Clicks of January\n\n" + CSV,
+        "Clicks of January,,,,,\nExported,today,,,,\n,,,,,\n" + CSV,
+        FRAME[:90].to_csv(index=False) + FRAME[90:].to_csv(index=False),
+        CSV.replace("São Tomé", "São\u00a0Tomé", 9),
         CSV.replace("\n", "\n\n", 3) + ",,,,,\n",
         CSV.replace(",", " , "),
         FRAME.assign(price=FRAME.price.map("${:,.2f}".format)).to_csv(index=False),
         FRAME.assign(clicked=FRAME.clicked.map({0: "no", 1: "Yes"})).to_csv(index=False).replace("Yes", "yes", 5),
         FRAME.assign(clicked=FRAME.clicked.astype(bool)).to_csv(index=False),
     ],
-    ids=["tabs", "decimal commas", "windows", "title", "empty rows", "padded", "money", "yes", "true"],
+    ids=lambda text: text[:24],
 )
 def test_files_as_people_save_them(encoded, text):
     assert_same(encoded(text), encoded())
@@ -130,8 +133,10 @@ def test_a_copy_of_the_label_is_named(encoded):
         (CSV.replace(str(FRAME.price[2]), "12..5"), {}, "column price: '12..5' in data row 3 is not a number"),
         (FRAME.assign(price=[f"1,{i:03}" for i in range(200)]).to_csv(index=False), {}, "or a thousands separator"),
         (CSV.splitlines()[0], {}, "has no rows"),
+        ("", {}, "has no rows"),
+        (CSV.replace("zip", "price", 1), {}, "two columns are called price"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_bad_data_is_refused_with_the_cause(encoded, text, keys, message):
     with pytest.raises(InputError, match=message):
