@@ -49,7 +49,8 @@ def _read_file(file: Path, label: str, names: list[str] | None) -> pd.DataFrame:
     except duckdb.Error as error:
         cause = " ".join(re.split(r"\n\s*(?:Possible|The search space)", str(error))[0].split())[:400]
         raise InputError(
-            f"{file}: cannot be read. {cause} Save it as UTF-8, with one kind of line end and the same columns on each row."
+            f"{file}: cannot be read. {cause} "
+            "Save it as UTF-8, with one kind of line end and the same columns on each row."
         ) from None
     if frame.empty:
         return frame
