@@ -21,7 +21,8 @@ ROWS = RNG.integers(0, 30, (64, 5)), RNG.normal(size=(64, 1))
 
 def build():
     table = layers.Embedding(40, 4)
-    middle = [layers.Flatten(), layers.Dense(8), layers.BatchNormalization(), layers.Dropout(0.2)]
+    # A bias before batch normalisation has only rounding error for a gradient, which Adam would blow up.
+    middle = [layers.Flatten(), layers.Dense(8, use_bias=False), layers.BatchNormalization(), layers.Dropout(0.2)]
     return keras.Sequential([keras.Input((5,), dtype="int32"), table, *middle, layers.Dense(1)])
 
 
@@ -38,7 +39,7 @@ def test_stacked_trials_equal_single_ones(optimizer):
     single = [trainer.train([each], lambda *_: None)[0] for each in jobs]
     stacked = trainer.train(jobs, lambda *_: None)
     assert [outcome.state for outcome in stacked] == ["complete", "diverged", "complete"]
-    assert [each.value for each in stacked[::2]] == pytest.approx([each.value for each in single[::2]], rel=1e-3)
+    assert [each.value for each in stacked[::2]] == pytest.approx([each.value for each in single[::2]], rel=1e-4)
 
 
 @pytest.mark.parametrize(("error", "sizes"), [(MemoryError, [7, 4, 2, 2, 2, 1]), (ValueError, [7, *[1] * 7])])

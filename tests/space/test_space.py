@@ -9,6 +9,7 @@ from support import PIPELINE, block, message
 import hpo
 from hpo.config.messages import fields_of
 from hpo.optim.lint import dead_settings
+from hpo.optim.lowering import plan_of
 from hpo.space.file import SpaceFile
 
 
@@ -25,7 +26,7 @@ def test_every_draw_is_valid(write, steps):
     for _ in range(2000):
         settings = space.draw(lambda _, knob: knob.domain.at(min(max(rng.uniform(-0.3, 1.3), 0), 1)))
         config = space.config(settings)
-        assert hpo.parse(config.text) == config.message
+        assert plan_of(hpo.Config(config.text), steps).updates
         strict = text_format.Parse(config.text, message("Optimizer"))
         assert strict.IsInitialized()
         assert fields_of(strict) == fields_of(space.blocks[0].message(settings))
