@@ -9,4 +9,5 @@ metric: throughput
 trials: 8
 search:
   binding_cpu: false    # train_from_dataset has no argument for it
+  data_desc.thread_num: 0    # nor for this one: it follows thread_num
   data_desc.batch_size: [32, 128, 512]

@@ -45,7 +45,7 @@ def train(config, folder):
     executor = paddle.static.Executor(paddle.CPUPlace())
     executor.run(paddle.static.default_startup_program())
     began = time.perf_counter()
-    executor.train_from_dataset(dataset=dataset, thread=wanted.thread_num)
+    executor.train_from_dataset(paddle.static.default_main_program(), dataset, thread=wanted.thread_num)
     print(f"throughput = {FILES * ROWS / (time.perf_counter() - began):.0f}")
 
 

@@ -75,7 +75,7 @@ def named_data(file: SpaceFile, base: Config) -> str:
     patterns = [base.get(key, "") for key in ("train_input_path", "eval_input_path")]
     parts = [part for pattern in patterns for part in str(pattern).split(",") if part]
     found = sorted(file.folder / name for part in parts for name in glob.glob(part, root_dir=file.folder))  # noqa: PTH207
-    return outside.digest(filter(Path.is_file, found))
+    return outside.digest(filter(Path.is_file, found)) if found else ""
 
 
 def _built_in(file: SpaceFile, base: Config, name: str, say: Callable[[str], None]) -> BuiltIn:

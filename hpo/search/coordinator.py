@@ -198,10 +198,9 @@ class Coordinator:
     def _clear_checkpoints(self) -> None:
         if not self._train.on_engine:
             kept = {record.number for record in self._store.ranked()[: self._train.keep]}
-            for record in self._store.finished:
-                if record.number not in kept | self._cleared:
-                    self._cleared.add(record.number)
-                    self._clear(str(record.number))
+            for number in {record.number for record in self._store.finished} - kept - self._cleared:
+                self._cleared.add(number)
+                self._clear(str(number))
 
     def _clear(self, name: str) -> None:
         """Leaves a trial's config and log."""

@@ -4,6 +4,7 @@ A trial still at a high rate looks worse than it will end. It is therefore compa
 as much of their decay still to come, and stopped only when it is clearly behind the slowest of those.
 """
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -49,16 +50,20 @@ def limits(rates: Sequence[float], history: Sequence[Record], steps: int, sign: 
 def likely_values(history: Sequence[Record], sign: int) -> list[float]:
     """For the sampler, each trial's value times `sign`. A stopped one's is projected; inf where there is none."""
     ranked = _ranked(history, sign)
+    peers = ranked[: max(PEERS, len(ranked) // 2)]
+
+    @functools.cache
+    def gain_after(step: int) -> float:
+        gains = [then - (peer.value or 0) for peer in peers if (then := _value_at(peer, step)) is not None]
+        return float(np.median(gains or [0]))
+
     values = []
     for record in history:
         outcome = record.outcome
         assert outcome
         if outcome.state == "stopped" and outcome.curve and not outcome.reason and ranked:
             step, value = outcome.curve[-1]
-            peers = ranked[: max(PEERS, len(ranked) // 2)]
-            gains = [then - (peer.value or 0) for peer in peers if (then := _value_at(peer, step)) is not None]
-            projected = sign * (value - float(np.median(gains or [0])))
-            values.append(max(projected, sign * (ranked[:PEERS][-1].value or 0)))
+            values.append(max(sign * (value - gain_after(step)), sign * (ranked[:PEERS][-1].value or 0)))
         else:
             values.append(np.inf if outcome.value is None else sign * outcome.value)
     return values

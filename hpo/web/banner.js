@@ -21,3 +21,10 @@ async function show() {
   setTimeout(show, 2000);
 }
 show();
+
+// The stock page lists our figures in no order, and last.
+setInterval(() => {
+  for (const plot of document.querySelectorAll('.js-plotly-plot[id*="hpo-"]')) {
+    plot.closest(".MuiCard-root").parentElement.style.order = plot.layout.meta - 1000;
+  }
+}, 500);

@@ -5,6 +5,7 @@ import ipaddress
 import re
 import secrets
 import socket
+import warnings
 from collections.abc import Callable, Iterable
 from http.cookies import SimpleCookie
 from pathlib import Path
@@ -128,5 +129,6 @@ def server(folders: Callable[[], list[Path]], host: str, port: int) -> tuple[WSG
         raise InputError(
             f"cannot listen on {name}:{port}: {error.strerror}. Choose another --port or --host."
         ) from None
+    warnings.filterwarnings("ignore", "Some regimes for parameter")
     listening.set_app(Dashboard(folders, token))
     return listening, f"http://{name}:{listening.server_port}/" + (f"?token={token}" if token else "")

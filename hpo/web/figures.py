@@ -27,17 +27,20 @@ class Figure(NamedTuple):
     data: list[dict[str, Any]]
     layout: dict[str, Any]
 
-    def plotly(self, titled: bool = False) -> dict[str, Any]:
+    def plotly(self, place: int | None = None) -> dict[str, Any]:
+        """With a place it is one of the dashboard's cards, which have no headings and are all of one height."""
         layout = {
-            "height": 330 + 40 * titled,
-            "margin": {"l": 10, "r": 14, "t": 24 + 40 * titled, "b": 10},
+            "height": 330,
+            "margin": {"l": 10, "r": 14, "t": 24, "b": 10},
             "font": {"family": "system-ui, sans-serif", "size": 12},
             "legend": {"orientation": "h", "yref": "container", "y": 0},
             "showlegend": False,
             "hovermode": "closest",
-            "title": {"text": _text(self.title) if titled else ""},
         }
         layout |= self.layout
+        if place is not None:
+            margin = {"l": 20, "r": 24, "t": 64, "b": 20}
+            layout |= {"title": {"text": _text(self.title)}, "meta": place, "height": 450, "margin": margin}
         for axis in ("xaxis", "yaxis"):
             layout[axis] = {"automargin": True, "zeroline": False, "exponentformat": "e"} | self.layout.get(axis, {})
         return {"data": self.data, "layout": layout}
@@ -82,7 +85,7 @@ class _Drawing:
             rates = [schedule_of(each[index], self._setup.steps).rates(steps).astype("float64") for each in blocks]
             lines = [self._line(record, steps.tolist(), y.tolist()) for record, y in zip(shown, rates, strict=True)]
             peaks = np.log10([max(y.max(), 1e-12) for y in rates])
-            axis = _axis("rate", type="log", range=[peaks.min() - 1.5, peaks.max() + 0.2])
+            axis = _axis("rate", type="log", range=[peaks.min() - 1.5, peaks.max() + 0.2], dtick=1)
             title = "Learning rate" + f" of {path}" * (len(self._setup.blocks) > 1)
             yield Figure("best", title, lines, {"xaxis": _axis("step"), "yaxis": axis, "showlegend": True})
 

@@ -1,5 +1,6 @@
 """Studies' folders as one Optuna storage in memory, with what only we can show added. The folders are only read."""
 
+import functools
 import json
 import re
 import threading
@@ -113,11 +114,10 @@ class Mirror:
         diff = _fenced(results.diff(results.best), "diff") if results.best and results.best.changes else ""
         self._note(copy, "", "\n\n".join([f"## {report.advice(results)}", _fenced(text), diff, link]))
         copy.study.set_user_attr("verdict", text)
-        for figure in figures.figures(results):
-            drawn = SimpleNamespace(to_json=lambda figure=figure: json.dumps(figure.plotly(titled=True)))
-            save_plotly_graph_object(
-                copy.study, drawn, graph_object_id=re.sub(r"[^A-Za-z0-9]", "-", f"hpo {figure.title}")
-            )
+        for place, figure in enumerate(figures.figures(results)):
+            drawn = SimpleNamespace(to_json=functools.partial(json.dumps, figure.plotly(place)))
+            name = re.sub(r"[^A-Za-z0-9]", "-", f"hpo {figure.title}")
+            save_plotly_graph_object(copy.study, drawn, graph_object_id=name)
 
     def _note(self, copy: _Copy, owner: str, body: str) -> None:
         """As `optuna_dashboard.save_note` does, which reads all notes for each one that it saves."""
