@@ -22,14 +22,18 @@ LIKE_THE_RIVALS = {"optimizer": ["adamw", "momentum", "adagrad"], "schedule": "c
 
 
 def rate(trials, skipped):
-    """Trials a second, after the first few, which include starting and compiling."""
-    return (len(trials) - skipped) / (trials[-1]["at"] - trials[skipped - 1]["at"])
+    """Whole trials a second, after the first few, which include starting and compiling."""
+    return sum(trial["value"] is not None for trial in trials[skipped:]) / (
+        trials[-1]["at"] - trials[skipped - 1]["at"]
+    )
 
 
 def arithmetic_limit():
     """Operations a second of a large float32 matrix product, on all cores."""
-    square = np.ones((2048, 2048), "float32")
-    return 2 * 2048**3 / min(seconds_of(lambda: square @ square) for _ in range(8))
+    from lab import backend
+
+    product, square = backend.compiled(lambda a: a @ a, True), backend.take(np.ones((1, 2048), "float32"), [0] * 2048)
+    return 2 * 2048**3 / min(seconds_of(lambda: np.asarray(product(square))) for _ in range(20))
 
 
 def seconds_of(work):
@@ -50,12 +54,12 @@ def trials():
     print(f"The limit is {limit / 1e9:.0f} GFLOP/s, on {sides.hardware()}.")
 
 
-def step_seconds(lab, text, steps=1000):
+def step_seconds(lab, text, steps=2000):
     """Of each further step: what a run costs once is taken out."""
     times = []
     for lab.steps in (steps, 3 * steps):
         lab.train(hpo.Config(text), 0)
-        times.append(min(seconds_of(lambda: lab.train(hpo.Config(text), 0)) for _ in range(2)))
+        times.append(min(seconds_of(lambda: lab.train(hpo.Config(text), 0)) for _ in range(3)))
     return (times[1] - times[0]) / (2 * steps)
 
 
@@ -85,7 +89,7 @@ def own_model():
         Path(folder, "task.py").write_text(f"{Path(folder, 'task.py').read_text()}\n{load}")
         for train in ({"keras": "task.py:make"}, {"data": "task.py:load", "label": "y", "validation": 0.15}):
             space.write_text(json.dumps(json.loads(space.read_text()) | {"train": train}))
-            medians.append(hpo.run(space, 20, studies=Path(folder, "studies"), quiet=True).trials["seconds"].median())
+            medians.append(hpo.run(space, 30, studies=Path(folder, "studies"), quiet=True).trials["seconds"].median())
     print(f"A trial of the user's Keras model takes {medians[0] / medians[1]:.2f}x one of the built-in model.")
 
 

@@ -31,11 +31,11 @@ def verdict(results: Results) -> Text:
     }
     lines = [meaning[results.verdict]]
     if "gain" in test:
-        low, high = test["interval"]
+        gain, low, high = (number(value, 3) for value in (test["gain"], *test["interval"]))
         rows = " and rows that the search never saw" * test["unseen_rows"]
         lines.append(
             f"{metric} {number(test['baseline'])} -> {number(test['finalist'])} on {test['seeds']} fresh seeds{rows}: "
-            f"a gain of {test['gain']:.3g} ({test['level']:.0%} interval {low:.3g} to {high:.3g})."
+            f"a gain of {gain} ({test['level']:.0%} interval {low} to {high})."
         )
     elif "reason" in test:
         lines.append(f"Why: {test['reason']}.")

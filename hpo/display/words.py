@@ -16,8 +16,10 @@ def harmless(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
 
 
-def number(value: Any) -> str:
-    return "" if value is None else f"{value:.5g}" if isinstance(value, float) else str(value)
+def number(value: Any, digits: int = 5) -> str:
+    if isinstance(value, float):
+        return f"{float(f'{value:.{digits}g}'):.12g}"
+    return "" if value is None else str(value)
 
 
 def brief(settings: Mapping[str, Any]) -> str:

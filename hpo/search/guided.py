@@ -66,8 +66,8 @@ class Guided(Sampler):
             near = (
                 self._mutated(self.space.nearest(self.space.baseline()), rng) for _ in range(100 * (len(tried) < 2))
             )
-            points_ = itertools.chain(near, (self.space.random(rng) for _ in range(1000)))
-            return next((point for point in points_ if _key(point) not in taken), None)
+            offers = itertools.chain(near, (self.space.random(rng) for _ in range(1000)))
+            return next((point for point in offers if _key(point) not in taken), None)
         order = np.argsort(values, kind="stable")
         if len(order) > MOST_REMEMBERED:
             order = np.r_[

@@ -137,9 +137,9 @@ class _Drawing:
             layout = {
                 "xaxis": _axis("share of the variation in rank", tickformat=".0%"),
                 "yaxis": {"autorange": "reversed"},
+                "height": 90 + 28 * len(shares),
             }
-            layout_ = layout | {"height": 90 + 28 * len(shares)}
-            yield Figure("mattered", "Which settings mattered", [bars | {"marker": {"color": _COLOURS[0]}}], layout_)
+            yield Figure("mattered", "Which settings mattered", [bars | {"marker": {"color": _COLOURS[0]}}], layout)
 
     def progress(self) -> Figure:
         spent = itertools.accumulate(record.outcome.seconds for record in self._finished if record.outcome)
