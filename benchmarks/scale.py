@@ -14,7 +14,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests/search"))
 
 import on_ray
 
-WORKERS, ROUNDS = 64, 14
+WORKERS, ROUNDS = 64, 10
 OBJECTIVE = """
 import os, random, time
 

@@ -1,7 +1,7 @@
 """Trials a second against Optuna + Keras, and what else must stay fast: python benchmarks/speed.py [PART ...]"""
 
+import dataclasses
 import functools
-import json
 import statistics
 import subprocess
 import sys
@@ -17,6 +17,7 @@ from workloads import SPEED
 
 import hpo
 
+ADAGRAD = "adagrad_optimizer { learning_rate { constant_learning_rate { } } }"
 WHOLE = {"stopping": "none", "confirm": False, "sampler": "tpe"}
 LIKE_THE_RIVALS = {"optimizer": ["adamw", "momentum", "adagrad"], "schedule": "cosine_decay"}
 
@@ -64,33 +65,34 @@ def step_seconds(lab, text, steps=2000):
 
 
 def tables():
-    import dataclasses
-
     from lab import Lab
 
-    text, times = "adagrad_optimizer { learning_rate { constant_learning_rate { } } }", []
+    times = []
     for rows in (17_000, 1_000_000):
         model = functools.partial(SPEED["medium"].model, rows=rows)
         workloads.TASKS["table"] = dataclasses.replace(SPEED["medium"], model=model)
         lab = Lab("table")
         lab.trainer._stops = lambda steps: (steps,)
-        times.append(step_seconds(lab, text))
+        times.append(step_seconds(lab, ADAGRAD))
     print(f"A step with a million rows takes {times[1] / times[0]:.2f}x one with 17,000 ({times[0] * 1e6:.0f} us).")
 
 
 def own_model():
-    """The demo's DeepFM, built in and as a user would write it. Both have the same layers."""
-    medians = []
-    with tempfile.TemporaryDirectory() as folder:
-        search = {"optimizer": "adagrad"}
-        space = sides.space_file(folder, "medium", search=search, **WHOLE)
-        load = "import pandas as pd\nx, y = workloads.flights()\n"
-        load += "load = lambda: pd.DataFrame(x).astype('category').assign(y=y)"
-        Path(folder, "task.py").write_text(f"{Path(folder, 'task.py').read_text()}\n{load}")
-        for train in ({"keras": "task.py:make"}, {"data": "task.py:load", "label": "y", "validation": 0.15}):
-            space.write_text(json.dumps(json.loads(space.read_text()) | {"train": train}))
-            medians.append(hpo.run(space, 30, studies=Path(folder, "studies"), quiet=True).trials["seconds"].median())
-    print(f"A trial of the user's Keras model takes {medians[0] / medians[1]:.2f}x one of the built-in model.")
+    """DeepFM, built in and as a user would write it, in turns on the same rows."""
+    from lab import Lab
+
+    from hpo.data.encoded import Encoded
+    from hpo.engine import models
+
+    task = SPEED["medium"]
+    parts = [({"ids": x}, y) for x, y in task.split()]
+    data = Encoded(*parts[:2], max(int(x["ids"].max()) for x, _ in parts) + 1, "binary", 1, 1.0)
+    labs = [Lab("medium"), Lab("medium")]
+    built_in = models.workload(data, "deepfm", (128, 64), 16, task.batch_size)
+    labs[1].trainer = type(labs[0].trainer)(built_in, None, 0, print)
+    times = [[seconds_of(lambda lab=lab: lab.train(hpo.Config(ADAGRAD), 0)) for lab in labs] for _ in range(15)]
+    own, given = np.median(times, axis=0)
+    print(f"A trial of the user's Keras model takes {own / given:.2f}x one of the built-in model.")
 
 
 def command():

@@ -52,7 +52,11 @@ class Tree:
 
     def value(self, node: Node) -> Scalar:
         """A scalar as Python sees it. An enum gives its name."""
-        return scalar(self.literal(node))
+        try:
+            return scalar(self.literal(node))
+        except UnicodeError:
+            cause = "has an escape that is not valid. Write a backslash as \\\\"
+            raise InputError(f"line {self.line(node.start)}: {node.name} {cause}.") from None
 
     def content(self, node: Node) -> object:
         """What a field says, whatever its layout and comments."""

@@ -96,6 +96,10 @@ class Coordinator:
                 else:
                     jobs.append(job)
                     running.add(number)
+                # The engine's jobs go together, to be stacked. No other worker waits for the next one to be asked for.
+                if not self._train.on_engine:
+                    self._pool.submit(jobs)
+                    jobs = []
             self._pool.submit(jobs)
             if not running or not (outcomes := self._pool.finished(self._deadline)):
                 return

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from hpo.config.blocks import family
 from hpo.optim.reading import SPELLINGS
@@ -56,8 +57,14 @@ class Guided(Sampler):
         super().__init__(space, seed)
         self._starts = list(self._portfolio())
         self._known: dict[object, dict[object, float]] = {}
+        self._threads = ThreadpoolController()
 
     def ask(self, tried: Sequence[Settings], values: Sequence[float], pending: Sequence[Settings]) -> Settings | None:
+        # Trials hold every core, and BLAS threads that wait for each other there are several times slower than one.
+        with self._threads.limit(limits=1, user_api="blas"):
+            return self._next(tried, values, pending)
+
+    def _next(self, tried: Sequence[Settings], values: Sequence[float], pending: Sequence[Settings]) -> Settings | None:
         taken = {_key(settings) for settings in (*tried, *pending)}
         if start := next((start for start in self._starts if _key(start) not in taken), None):
             return start

@@ -117,6 +117,13 @@ def test_errors_name_the_line(text, message):
         Tree(text)
 
 
+@pytest.mark.parametrize("text", [r"C:\Users", r"\777"])
+def test_a_bad_escape_names_its_line(text):
+    tree = Tree(f'a: 1\nmodel_dir: "{text}"')
+    with pytest.raises(InputError, match="line 2: model_dir has an escape that is not valid"):
+        tree.content(tree.root)
+
+
 @corpus("[cest]*/*.[cp]*")
 def test_spans_cover_each_corpus_file(path):
     tree = Tree(path.read_bytes().decode())
