@@ -6,6 +6,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import optuna
 from sides import CORES, space_file
 from workloads import TASKS, workload
 
@@ -24,6 +25,7 @@ from hpo.engine.backend import backend
 from hpo.engine.trainer import Trainer
 
 backend.use_cores(CORES)
+optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 
 class Lab:
