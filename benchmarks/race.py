@@ -7,6 +7,7 @@ the smallest budget of trials whose median loss is no higher than the rival's.
 import json
 import statistics
 import sys
+from functools import partial
 
 import sides
 from workloads import RACE, TASKS
@@ -68,66 +69,62 @@ def seconds(runs):
 
 
 def race(name):
-    judge, rivals = Judge(name), {}
-    for side in ("pruned", *OTHERS.get(name, ())):
-        rivals[side] = [
-            once(lambda s=s, v=side: sides.rival(name, v, s), workload=name, side=side, seed=s) for s in SEEDS
-        ]
+    judge = Judge(name)
+    for side in ("pruned", "plain", *OTHERS.get(name, ())):
+        for seed in SEEDS:
+            once(partial(sides.rival, name, side, seed), workload=name, side=side, seed=seed)
+    goal = min(map(judge, rivals(judge).values()))
     for budget in BUDGETS:
         keys = {"workload": name, "side": "ours", "budget": budget}
-        if judge([once(lambda s=s, b=budget: sides.ours(name, s, b), **keys, seed=s) for s in SEEDS]) <= min(
-            map(judge, rivals.values())
-        ):
+        if judge([once(partial(sides.ours, name, seed, budget), **keys, seed=seed) for seed in SEEDS]) <= goal:
             break
 
 
+def rivals(judge):
+    """The stored runs of each. The first is the better of median pruning and none."""
+    found = {side: stored(workload=judge.name, side=side) for side in ("pruned", "plain", "expert", "hyperband")}
+    usual = [runs for runs in (found.pop("pruned"), found.pop("plain")) if runs]
+    return {runs[0]["side"]: runs for runs in (*sorted(usual, key=judge)[:1], *found.values()) if runs}
+
+
+def ours(name):
+    """The runs of each budget that has all its seeds."""
+    return [runs for b in BUDGETS if len(runs := stored(workload=name, side="ours", budget=b)) == len(SEEDS)]
+
+
 def table():
-    print(
-        "| workload | rival | its seconds | its loss | our trials | our seconds | our loss | ratio |\n"
-        + "| --- " * 8
-        + "|"
-    )
-    ratios = []
-    for side in ("pruned", "expert", "hyperband"):
-        for name in RACE:
-            judge, rival = Judge(name), stored(workload=name, side=side)
-            tried = [runs for b in BUDGETS if len(runs := stored(workload=name, side="ours", budget=b)) == len(SEEDS)]
-            if rival and tried:
-                ours = next((runs for runs in tried if judge(runs) <= judge(rival)), tried[-1])
-                ratio, is_reached = seconds(rival) / seconds(ours), judge(ours) <= judge(rival)
-                ratios += [ratio] * (side == "pruned" and is_reached)
-                cells = [
-                    name,
-                    side + f", {len(rival)} seed" * (len(rival) < len(SEEDS)),
-                    f"{seconds(rival):.0f}",
-                    f"{judge(rival):.4g}",
-                ]
-                cells += [ours[0]["budget"], f"{seconds(ours):.0f}", f"{judge(ours):.4g}"]
-                print("|", " | ".join(map(str, cells)), f"| {ratio:.1f}x |" if is_reached else "| not reached |")
-    print(f"\nGeometric mean of {len(ratios)}: {statistics.geometric_mean(ratios):.1f}x, on {sides.hardware()}.")
+    """Where the rival's loss was not reached, the row is that of the largest budget run, and the ratio is a bound."""
+    heads = "workload", "rival (seeds)", "its seconds", "its loss", "our trials", "our seconds", "our loss", "ratio"
+    rows, ratios = [heads, ["---"] * len(heads)], []
+    for judge in map(Judge, filter(ours, RACE)):
+        for side, rival in rivals(judge).items():
+            reached = [runs for runs in ours(judge.name) if judge(runs) <= judge(rival)]
+            own = reached[0] if reached else ours(judge.name)[-1]
+            ratio = seconds(rival) / seconds(own)
+            ratios += [(ratio, bool(reached))] * (side in ("pruned", "plain"))
+            cells = [judge.name, f"{side} ({len(rival)})", f"{seconds(rival):.0f}", f"{judge(rival):.4g}"]
+            cells += [str(own[0]["budget"]), f"{seconds(own):.0f}", f"{judge(own):.4g}"]
+            rows.append([*cells, f"{ratio:.1f}x" if reached else f"not reached: under {ratio:.1f}x"])
+    print(*(f"| {' | '.join(row)} |" for row in rows), sep="\n")
+    bound = "" if all(is_reached for _, is_reached in ratios) else "under "
+    mean = statistics.geometric_mean(ratio for ratio, _ in ratios)
+    print(f"\nGeometric mean: {bound}{mean:.1f}x, on {sides.hardware()}.")
 
 
 def plot():
     import matplotlib.pyplot as plt
-    import numpy as np
 
     figure, panels = plt.subplots(2, 3, figsize=(11, 6), layout="constrained")
-    for name, panel in zip(RACE, panels.flat, strict=True):
-        budget = max((run["budget"] for run in stored(workload=name, side="ours")), default=0)
-        for label, colour, runs in [
-            ("Optuna + Keras", "#d55e00", stored(workload=name, side="pruned")),
-            ("opt-hpo", "#0072b2", stored(workload=name, side="ours", budget=budget)),
-        ]:
-            for run in runs:
-                at, values = zip(*((t["at"], t["value"]) for t in run["trials"] if t["value"]), strict=True)
-                best = np.minimum.accumulate([*values, values[-1]])
-                # The sides score on different rows, so each run is drawn against its own last value.
-                panel.step([*at, run["seconds"]], 100 * (best / best[-1] - 1), where="post", color=colour, label=label)
-                panel.plot(run["seconds"], 0, "o", color=colour)
-        panel.set(title=name, xscale="log", xlabel="seconds", ylabel="best loss, % above its last")
-        panel.set_yscale("symlog", linthresh=0.1)
-    handles, labels = panels[0, 0].get_legend_handles_labels()
-    figure.legend([handles[-1], handles[0]], [labels[-1], labels[0]], loc="outside upper center", ncols=2)
+    for judge, panel in zip(map(Judge, filter(ours, RACE)), panels.flat, strict=False):
+        rival = next(iter(rivals(judge).values()))
+        for label, colour, groups in (("opt-hpo", "#0072b2", ours(judge.name)), ("Optuna + Keras", "#d55e00", [rival])):
+            each = [(run["seconds"], judge([run])) for runs in groups for run in runs]
+            panel.scatter(*zip(*each, strict=True), s=12, color=colour, alpha=0.4)
+            panel.plot([*map(seconds, groups)], [*map(judge, groups)], "o-", color=colour, label=label)
+        panel.axhline(judge(rival), color="#d55e00", linestyle=":")
+        panel.set(title=judge.name, xscale="log", xlim=(15, 600), xlabel="seconds", ylabel="the winner's test loss")
+        panel.set_xticks([20, 50, 100, 200, 500], labels=[20, 50, 100, 200, 500])
+    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     figure.savefig(sides.HERE.parent / "docs/race.png", dpi=80)
 
 

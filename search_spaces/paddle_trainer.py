@@ -33,6 +33,7 @@ def write_rows(folder):
 def train(config, folder):
     # Paddle builds its TrainerDesc from arguments, so each field of the file is passed as the argument that sets it.
     wanted = text_format.Parse(config.read_text(), trainer_desc_pb2.TrainerDesc())
+    os.chdir(folder)  # Paddle leaves a copy of the TrainerDesc that it built where it runs.
     paddle.enable_static()
     ids = paddle.static.data("ids", [-1, 1], "int64", lod_level=1)
     label = paddle.static.data("label", [-1, 1], "int64")
@@ -54,4 +55,4 @@ if sys.argv[1] == "--schema":
     for name in ("trainer_desc", "data_feed", "framework"):
         shutil.copy(Path(trainer_desc_pb2.__file__).with_name(f"{name}_pb2.py"), Path(__file__).parent / "data")
 else:
-    train(Path(sys.argv[1]), Path(sys.argv[2]))
+    train(Path(sys.argv[1]), Path(sys.argv[2]).resolve())
