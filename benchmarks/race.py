@@ -123,6 +123,7 @@ def plot():
             panel.plot([*map(seconds, groups)], [*map(judge, groups)], "o-", color=colour, label=label)
         panel.axhline(judge(rival), color="#d55e00", linestyle=":")
         panel.set(title=judge.name, xscale="log", xlim=(15, 600), xlabel="seconds", ylabel="the winner's test loss")
+        panel.minorticks_off()
         panel.set_xticks([20, 50, 100, 200, 500], labels=[20, 50, 100, 200, 500])
     figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     figure.savefig(sides.HERE.parent / "docs/race.png", dpi=80)
