@@ -27,6 +27,9 @@ def test_every_draw_is_valid(write, steps):
         settings = space.draw(lambda _, knob: knob.domain.at(min(max(rng.uniform(-0.3, 1.3), 0), 1)))
         config = space.config(settings)
         assert plan_of(hpo.Config(config.text), steps).updates
+        # With no run length, `parse` checks 100 steps, by when the decay of a shorter run may have reached 0.
+        if steps >= 100:
+            assert hpo.parse(config.text) == config.message
         strict = text_format.Parse(config.text, message("Optimizer"))
         assert strict.IsInitialized()
         assert fields_of(strict) == fields_of(space.blocks[0].message(settings))
