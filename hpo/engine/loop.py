@@ -11,7 +11,7 @@ from hpo.engine.backend import backend
 from hpo.engine.feed import Batch, Segment
 from hpo.engine.network import Network, Weights
 from hpo.engine.rules import Moved, Tensor
-from hpo.engine.update import Dials, Rows, Stepper
+from hpo.engine.update import SMALLEST_SCALE, Dials, Notes, Rows, Stepper
 from hpo.optim.plan import Plan
 
 
@@ -25,7 +25,7 @@ class State(NamedTuple):
     trained: list[Moved]
     """Each weight with its slots. Tables are flat: XLA vectorises a pass over short rows badly."""
     untrained: list[Tensor]
-    marks: dict[int, Tensor]
+    notes: dict[int, Notes]
     loss: Tensor
     stray: Tensor
     """Whether an id fell outside its table, which XLA would let pass."""
@@ -76,9 +76,8 @@ class Loop:
         for i, (weight, starts) in enumerate(zip(weights[0], self._stepper.starts(dials), strict=True)):
             weight = ops.reshape(weight, (-1,)) if i in tables else weight
             trained.append((weight, *(np.full(weight.shape, start, self._variables[i].dtype) for start in starts)))
-        lazy = [i for i in tables if self._stepper.updates[i].idle == "lazy"]
-        marks = {i: np.zeros(self._variables[i].shape[0], "int32") for i in lazy}
-        return State(trained, weights[1], marks, np.float32(0), np.False_), tree.map_structure(np.float32, dials)
+        notes = {i: own for i in tables if (own := self._stepper.notes(i, self._variables[i].shape[0], tables[i]))}
+        return State(trained, weights[1], notes, np.float32(0), np.False_), tree.map_structure(np.float32, dials)
 
     def _loop(self, state: State, dials: Dials, data: Batch, index: Tensor, rates: Tensor, span: Tensor) -> Any:
         def going(i: Tensor, state: State) -> Tensor:
@@ -86,7 +85,7 @@ class Loop:
 
         def body(i: Tensor, state: State) -> tuple[Tensor, State]:
             batch = tree.map_structure(lambda rows: backend.take(rows, index[i]), data)
-            return i + 1, self._step(state, dials, rates[i], batch, ops.cast(span[0] + i + 1, "float32"))
+            return i + 1, self._step(_rescaled(state), dials, rates[i], batch, ops.cast(span[0] + i + 1, "float32"))
 
         return backend.while_loop(going, body, (ops.zeros((), "int32"), state))
 
@@ -104,15 +103,8 @@ class Loop:
         for i, (ids, values) in sparse.items():
             gradients[i] = Rows(ids, values, self._variables[i].shape[0])
             stray |= ops.max(ids) >= gradients[i].size
-        every = range(len(state.trained))
-        trained, marks = self._stepper.step(
-            state.trained,
-            [gradients.get(i) for i in every],
-            dials,
-            ops.unstack(rates),
-            t,
-            [*map(state.marks.get, every)],
-        )
+        listed = [gradients.get(i) for i in range(len(state.trained))]
+        trained, notes = self._stepper.step(state.trained, listed, dials, ops.unstack(rates), t, state.notes)
         for i, variable in enumerate(self._variables):
             if variable.constraint is not None:
                 weight, *slots = trained[i]
@@ -122,4 +114,25 @@ class Loop:
                 )
         # A stacked trial goes on after it has diverged, so its loss must stay what shows that.
         loss = ops.cast(ops.mean(loss), "float32") + 0.0 * state.loss
-        return State(trained, untrained, {i: marks[i] for i in state.marks}, loss, stray)
+        return State(trained, untrained, notes, loss, stray)
+
+
+def _rescaled(state: State) -> State:
+    """Once a scale has grown too small, multiplies each into its moment."""
+    scaled = [i for i, notes in state.notes.items() if notes.scales]
+    if not scaled:
+        return state
+
+    def is_due(moments: list[Tensor], scales: list[Tensor]) -> Tensor:
+        return ops.min(ops.stack(tree.flatten(scales))) < SMALLEST_SCALE
+
+    def rescale(moments: list[Tensor], scales: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        whole = tree.map_structure(lambda moment, scale: moment * scale[..., None], moments, scales)
+        return whole, tree.map_structure(ops.ones_like, scales)
+
+    # A loop that runs once at most. A conditional would copy the tables at every step.
+    start = [state.trained[i][1:] for i in scaled], [state.notes[i].scales for i in scaled]
+    trained, notes = list(state.trained), dict(state.notes)
+    for i, moments, scales in zip(scaled, *backend.while_loop(is_due, rescale, start), strict=True):
+        trained[i], notes[i] = (trained[i][0], *moments), notes[i]._replace(scales=tuple(scales))
+    return state._replace(trained=trained, notes=notes)

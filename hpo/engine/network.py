@@ -26,7 +26,7 @@ class Network:
     Attributes:
         gradient: `(weights, batch)` to the loss, the new untrained values, the dense gradients and the sparse ones.
             Traced once where it can be, and shared by the loop of every update rule.
-        tables: The indices of the trainable variables whose gradient is sparse.
+        tables: By index, the trainable variables whose gradient is sparse, with the ids that a step looks up in each.
         listing: The operations of a training step.
     """
 
@@ -39,7 +39,7 @@ class Network:
         self._starts = functools.lru_cache(maxsize=3)(self._start)
         self._compile(workload)
         self.kinds = [kind_of(variable) for variable in self.model.trainable_variables]
-        self.tables: set[int] = set()
+        self.tables: dict[int, int] = {}
         self.gradient = backend.compiled(self._gradient, any_shape=not feed.fixed_shapes)
         self.listing = backend.listing(self.gradient, self._first[1], feed.sample)
         if "TensorList" in self.listing:
@@ -84,7 +84,7 @@ class Network:
         with self._lock:
             value, untrained, gradients = backend.gradient(loss, weights[0], self.model)
         sparse = {i: (g.ids, g.values) for i, g in enumerate(gradients) if isinstance(g, Rows)}
-        self.tables |= sparse.keys()
+        self.tables = {i: ids.shape[0] or 0 for i, (ids, _) in sparse.items()} | self.tables
         return value, untrained, {i: g for i, g in enumerate(gradients) if g is not None and i not in sparse}, sparse
 
     def _scope(self, weights: Weights) -> Any:

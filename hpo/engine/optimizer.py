@@ -68,7 +68,7 @@ class ConfigOptimizer(keras.optimizers.Optimizer):
             Dials.of(self._plan),
             [update.schedule(ops, step) for update in self._plan.updates],
             step + 1,
-            [None] * len(variables),
+            {},
         )
         for state, values in zip(held, moved, strict=True):
             for part, value in zip(state, values, strict=True):

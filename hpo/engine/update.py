@@ -3,14 +3,20 @@
 The order is EasyRec's: embedding multiplier, clipping, summing repeated ids, weight decay, rule.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 from keras import ops
 
 from hpo.engine.rules import RULES, Moved, Numbers, Step, Tensor
 from hpo.optim.plan import Plan, Update
+
+
+SMALLEST_SCALE = 1e-10
+"""Moments that are held scaled grow as their scale shrinks. Below this, the scale is multiplied into them."""
 
 
 class Rows(NamedTuple):
@@ -20,6 +26,15 @@ class Rows(NamedTuple):
     values: Tensor
     size: int
     """How many rows the table has."""
+
+
+class Notes(NamedTuple):
+    """What a loop keeps beside a table, so that a step need not write all of it."""
+
+    marks: Tensor
+    """Scratch space: an int32 a row."""
+    scales: tuple[Tensor, ...] = ()
+    """Where Adam's moments are held scaled, the number that each must be multiplied by."""
 
 
 class Dials(NamedTuple):
@@ -60,6 +75,14 @@ class Stepper:
             for owner, update in zip(self.owners, self.updates, strict=True)
         ]
 
+    def notes(self, index: int, size: int, looked_up: int) -> Notes | None:
+        """The first, for a table of `size` rows. Scaled moments pay only where a step names few of them."""
+        update, marks = self.updates[index], np.zeros(size, "int32")
+        if update.idle == "lazy":
+            return Notes(marks)
+        is_scaled = (update.rule, update.idle) == ("adam", "full") and size > 8 * looked_up
+        return Notes(marks, (np.float32(1), np.float32(1))) if is_scaled else None
+
     def step(
         self,
         states: Sequence[Moved],
@@ -67,12 +90,11 @@ class Stepper:
         dials: Dials,
         rates: Sequence[Tensor],
         t: Tensor,
-        marks: Sequence[Tensor | None],
-    ) -> tuple[list[Moved], list[Tensor | None]]:
+        notes: Mapping[int, Notes],
+    ) -> tuple[list[Moved], dict[int, Notes]]:
         """The next state, a weight and its slots, of each variable. A table may be held flat.
 
-        `marks` is scratch space: for each table an int32 a row, or None to have it made here. A loop that hands it
-        back each step does no work that grows with the table.
+        `notes` may be left empty. A loop that hands them back each step is spared work that grows with the tables.
         """
         gradients = [
             gradient if kind == "dense" else _mapped(lambda values: values * dials.embedding_multiplier, gradient)
@@ -80,17 +102,20 @@ class Stepper:
         ]
         if self._sums_first:
             gradients = [ops.segment_sum(g.values, g.ids, g.size) if isinstance(g, Rows) else g for g in gradients]
-        moved, marks = list(states), list(marks)
+        moved, notes = list(states), dict(notes)
         for i, gradient in enumerate(_clipped(gradients, dials.clips)):
             owner, update = self.owners[i], self.updates[i]
             mover = _Mover(update, rates[owner], t, dials.numbers[owner], self._squares_first)
             if isinstance(gradient, Rows) and update.idle == "lazy":
-                moved[i], marks[i] = mover.lazy(states[i], gradient, marks[i])
+                own = notes.get(i) or Notes(ops.zeros((gradient.size,), "int32"))
+                moved[i], notes[i] = mover.lazy(states[i], gradient, own)
+            elif isinstance(gradient, Rows) and i in notes:
+                moved[i], notes[i] = mover.scaled(states[i], gradient, notes[i])
             elif isinstance(gradient, Rows):
                 moved[i] = mover.full(states[i], gradient)
             elif gradient is not None:
                 moved[i] = mover.dense(states[i], gradient)
-        return moved, marks
+        return moved, notes
 
 
 def _mapped(change: Callable[[Tensor], Tensor], gradient: Tensor | Rows | None) -> Tensor | Rows | None:
@@ -138,28 +163,48 @@ class _Mover(NamedTuple):
     def dense(self, state: Moved, gradient: Tensor) -> Moved:
         return self.moved(self.decayed(state[0]), state[1:], gradient, lambda values: values)
 
-    def full(self, state: Moved, rows: Rows) -> Moved:
+    def table_decayed(self, table: Tensor, rows: Rows, put: Callable[[Tensor, Rows, Tensor], Tensor]) -> Tensor:
         if self.update.decays_by_rate:
-            weight = self.decayed(state[0])
-        else:
-            # The zero makes the write wait for the gradient. Otherwise XLA copies the table, to let both read it.
-            weight = _put(state[0], rows, self.decayed(_take(state[0], rows)) + 0.0 * rows.values)
+            return self.decayed(table)
+        # The zero makes the write wait for the gradient. Otherwise XLA copies the table, to let both read it.
+        return put(table, rows, self.decayed(_take(table, rows)) + 0.0 * rows.values)
+
+    def full(self, state: Moved, rows: Rows) -> Moved:
+        weight = self.table_decayed(state[0], rows, _put)
         new, *slots = self.moved(weight, state[1:], rows.values, lambda v: ops.segment_sum(v, rows.ids, rows.size))
         return _put(weight, rows, _take(new, rows)) if self.update.idle == "state" else new, *slots
 
-    def lazy(self, state: Moved, rows: Rows, marks: Tensor | None) -> tuple[Moved, Tensor]:
-        """Repeats of an id all get the summed gradient, so each writes the same new row."""
-        count = ops.shape(rows.ids)[0]
-        marks = ops.zeros((rows.size,), "int32") if marks is None else marks
-        # Whichever repeat writes its position last stands for them all. That finds them with no sort.
-        marks = ops.scatter_update(marks, rows.ids[:, None], ops.arange(count, dtype="int32"))
-        leader = ops.take(marks, rows.ids, axis=0)
+    def lazy(self, state: Moved, rows: Rows, notes: Notes) -> tuple[Moved, Notes]:
+        summed, notes = _summing_repeats(rows, notes)
         if self.update.decays_by_rate:
             state = (self.decayed(state[0]), *state[1:])
         weight, *slots = (_take(table, rows) for table in state)
-        weight = weight if self.update.decays_by_rate else self.decayed(weight)
-        moved = self.moved(weight, slots, rows.values, lambda v: ops.take(ops.segment_sum(v, leader, count), leader, 0))
-        return tuple(_put(table, rows, new) for table, new in zip(state, moved, strict=True)), marks
+        moved = self.moved(weight if self.update.decays_by_rate else self.decayed(weight), slots, rows.values, summed)
+        return tuple(_put(table, rows, new) for table, new in zip(state, moved, strict=True)), notes
+
+    def scaled(self, state: Moved, rows: Rows, notes: Notes) -> tuple[Moved, Notes]:
+        """Adam, as `full` makes it. An idle row's moments only shrink, all alike, so their scale shrinks instead."""
+        betas = {name: ops.maximum(self.numbers[name], SMALLEST_SCALE) for name in ("beta1", "beta2")}
+        mover, before = self._replace(numbers={**self.numbers, **betas}), notes.scales
+        after = tuple(scale * beta for scale, beta in zip(before, betas.values(), strict=True))
+        summed, notes = _summing_repeats(rows, notes)
+        old = [_take(table, rows) * scale for table, scale in zip(state[1:], before, strict=True)]
+        _, *new = mover.moved(ops.zeros_like(rows.values), old, rows.values, summed)
+        held = [_put(table, rows, part / scale) for table, part, scale in zip(state[1:], new, after, strict=True)]
+        # From these, a step with no gradient arrives at the new moments in every row, and so at the new weights.
+        moments = [table * scale for table, scale in zip(held, before, strict=True)]
+        idle = Step(0.0, 0.0, self.rate, self.t, mover.numbers)
+        weight = RULES[self.update.rule].move(self.table_decayed(state[0], rows, _put_flat), moments, idle)[0]
+        return (weight, *held), notes._replace(scales=after)
+
+
+def _summing_repeats(rows: Rows, notes: Notes) -> tuple[Callable[[Tensor], Tensor], Notes]:
+    """A function that gives every repeat of an id the sum of their values, so that each writes the same new row."""
+    count = ops.shape(rows.ids)[0]
+    # Whichever repeat writes its position last stands for them all. That finds them with no sort.
+    marks = ops.scatter_update(notes.marks, rows.ids[:, None], ops.arange(count, dtype="int32"))
+    leader = ops.take(marks, rows.ids, axis=0)
+    return lambda values: ops.take(ops.segment_sum(values, leader, count), leader, 0), notes._replace(marks=marks)
 
 
 def _as_rows(table: Tensor, rows: Rows) -> Tensor:
@@ -172,3 +217,10 @@ def _take(table: Tensor, rows: Rows) -> Tensor:
 
 def _put(table: Tensor, rows: Rows, values: Tensor) -> Tensor:
     return ops.reshape(ops.scatter_update(_as_rows(table, rows), rows.ids[:, None], values), table.shape)
+
+
+def _put_flat(table: Tensor, rows: Rows, values: Tensor) -> Tensor:
+    """Number by number. That is slower than `_put`, but a pass over the flat table can then follow with no copy."""
+    width = math.prod(values.shape[1:])
+    places = rows.ids[:, None] * width + ops.arange(width, dtype="int32")
+    return ops.scatter_update(table, ops.reshape(places, (-1, 1)), ops.reshape(values, (-1,)))

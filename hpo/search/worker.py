@@ -19,6 +19,9 @@ from hpo.errors import InputError, RunError
 from hpo.job import Job
 from hpo.runners.base import Runner
 
+_OPTIONAL = ("jax", "matplotlib", "scipy.signal", "sklearn")
+"""Keras and TensorFlow import these if they can, for plots, audio and conversion. That is a third of their time."""
+
 
 def end_session(leader: int) -> None:
     """Kills a worker's session, but for the caller: the worker, its commands, and their children."""
@@ -43,12 +46,9 @@ class Worker:
     def serve(self, preload: list[str]) -> NoReturn:
         threading.Thread(target=self._listen, daemon=True).start()
         with self._reporting_errors():
-            # Slow imports go first, while the coordinator still reads the data. Collecting would only slow them.
-            gc.disable()
+            # Slow imports go first, while the coordinator still reads the data.
             for module in preload:
-                importlib.import_module(module)
-            gc.freeze()
-            gc.enable()
+                _import_quickly(module)
             runner, threads = self._setup.get()
             facts = runner.start(lambda text: self._send("note", text))
             self._send("ready", facts)
@@ -101,6 +101,17 @@ class Worker:
     def _send(self, kind: str, content: object) -> None:
         with self._sending:
             self._connection.send((kind, content))
+
+
+def _import_quickly(module: str) -> None:
+    hidden = [name for name in _OPTIONAL if name not in (*sys.modules, os.environ.get("KERAS_BACKEND"))]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    gc.disable()
+    importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
+    for name in hidden:
+        del sys.modules[name]
 
 
 def _stack_key(job: Job) -> tuple[object, ...]:

@@ -20,7 +20,7 @@ ROWS = RNG.integers(0, 30, (64, 5)), RNG.normal(size=(64, 1))
 
 
 def build():
-    table = layers.Embedding(40, 4)
+    table = layers.Embedding(1000, 4)
     # A bias before batch normalisation has only rounding error for a gradient, which Adam would blow up.
     middle = [layers.Flatten(), layers.Dense(8, use_bias=False), layers.BatchNormalization(), layers.Dropout(0.2)]
     return keras.Sequential([keras.Input((5,), dtype="int32"), table, *middle, layers.Dense(1)])
@@ -61,7 +61,7 @@ def test_a_stack_that_fails_shrinks(error, sizes):
 def test_the_engine_runs_on_jax_without_tensorflow():
     program = "import sys, pytest; sys.modules['tensorflow'] = None; sys.exit(pytest.main(sys.argv[1:]))"
     done = subprocess.run(
-        [sys.executable, "-c", program, __file__, "tests/engine/test_vectors.py"],
+        [sys.executable, "-c", program, __file__, "tests/engine/test_vectors.py", "tests/engine/test_scaled.py"],
         cwd=ROOT,
         env=os.environ | {"KERAS_BACKEND": "jax"},
         capture_output=True,

@@ -1,0 +1,55 @@
+"""Adam on a large table, whose moments the loop holds scaled, against the same rule written out in full."""
+
+import keras
+import numpy as np
+import pytest
+from keras import layers
+from support import block, keras_block
+
+import hpo
+from hpo.engine.feed import feed_of
+from hpo.engine.loop import Loop, Mode
+from hpo.engine.network import Network
+from hpo.engine.update import Stepper
+from hpo.optim.lowering import plan_of
+
+RNG = np.random.default_rng(0)
+# Some ids come many times in a batch, some once an epoch, and some never.
+ROWS = (RNG.random((200, 3)) ** 4 * 150).astype("int32"), RNG.normal(size=(200, 1)).astype("float32")
+BETAS = [(0.9, 0.999), (0.5, 0.9), (0.0, 0.999), (0.99, 0.0)]
+CONFIGS = {
+    "easyrec": lambda a, b: hpo.Config(block("adamw", 0.001, f"beta1: {a} beta2: {b} weight_decay: 0.001")),
+    "keras": lambda a, b: hpo.Config(keras_block("AdamW", {"beta_1": a, "beta_2": b, "epsilon": 0.01}), "keras"),
+}
+
+
+def build():
+    table = layers.Embedding(200, 3)
+    return keras.Sequential([keras.Input((3,), dtype="int32"), table, layers.Flatten(), layers.Dense(1)])
+
+
+@pytest.mark.parametrize(
+    ("schema", "mode", "stacked"),
+    [("easyrec", Mode.LOOP, False), ("keras", Mode.LOOP, True), ("keras", Mode.STEP, False)],
+)
+def test_scaled_moments_give_the_same_weights(schema, mode, stacked, monkeypatch):
+    workload = hpo.Workload(build, ROWS, ROWS, "mse", batch_size=8)
+    feed = feed_of(workload)
+    network = Network(workload, feed, 0)
+    plans = [plan_of(CONFIGS[schema](*betas)) for betas in BETAS[: 3 + (schema == "keras")]]
+
+    def tables(is_scaled):
+        loop = Loop(network, plans[0], mode, stacked, False)
+        for group in [plans] if stacked else [[plan] for plan in plans]:
+            state, dials = loop.start(network.start(0), group)
+            assert bool(state.notes) == is_scaled
+            # Long enough for the usual betas to rescale, and in two calls.
+            for done, segment in zip((0, 150), feed.segments(0, (150, 300)), strict=True):
+                state, _ = loop.advance(state, dials, group, segment, done)
+            yield from (np.asarray(loop.weights(state, trial)[0][0]) for trial in range(len(group)))
+
+    scaled = list(tables(True))
+    monkeypatch.setattr(Stepper, "notes", lambda *_: None)
+    for got, wanted in zip(scaled, tables(False), strict=True):
+        assert np.abs(wanted - network.start(0)[0][0]).max() > 0.01
+        np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=2e-5, equal_nan=False)
