@@ -29,7 +29,7 @@ optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 
 class Lab:
-    def __init__(self, name, steps=None, judged=False):
+    def __init__(self, name, steps=None, judged=False, **keys):
         """A judged lab scores on all of the test rows, which neither side's search sees."""
         given = workload(name)
         given = dataclasses.replace(given, validation=TASKS[name].split()[2]) if judged else given
@@ -38,7 +38,7 @@ class Lab:
             self.trainer.feed.search += [batch for group in self.trainer.feed.unseen for batch in group]
         with tempfile.TemporaryDirectory() as folder:
             embeddings = any(kind != "dense" for kind in self.trainer.network.kinds)
-            self.space = hpo.Space(SpaceFile(space_file(folder, name, self.steps)), embeddings)
+            self.space = hpo.Space(SpaceFile(space_file(folder, name, self.steps, **keys)), embeddings)
 
     def train(self, config, seed, **options) -> Outcome:
         job = Job("", "", plan_of(config, self.steps), self.steps, seed, Path(), **options)
@@ -55,7 +55,7 @@ class Lab:
         for number in range(trials):
             values = stopping.likely_values(records, 1)
             settings = asker.ask([r.settings for r in records], values, []) if records else self.space.baseline()
-            config = self.space.config(settings)
+            config = self.space.config(settings) if records else self.space.base
             rates = stopping.rate_shares(plan_of(config), self.steps)
             limits = {"limits": stopping.limits(rates, records, self.steps, 1)} if stops else {}
             outcome = self.train(config, seed, **limits)

@@ -14,40 +14,41 @@ from sides import CORES, HERE
 from workloads import PRACTICE
 
 from hpo.config.blocks import family
+from hpo.search.features import decay_reach
+from hpo.search.starts import placed
 
-LENGTH, SEARCHED = 4, 40
+LENGTH, SEARCHED = 6, 24
 FILE = HERE.parent / "hpo/search/portfolio.json"
-RULES = ("adam", "adamw", "momentum", "momentumw", "adagrad")
+OPTIMIZERS = {"easyrec": ["adamw", "momentumw", "adagrad"], "keras": ["adamw", "sgd", "adagrad"]}
 """A start with another rule would cost every study one more compilation."""
+DECAYS = {"easyrec": (0.01, 0.15, 1), "keras": (0.2, 2, 10)}
 
-GRID = [
-    {"optimizer": optimizer, "schedule": "cosine_decay", "learning_rate": rate, "warmup": 0.05} | more
-    for optimizer, rates, more in [
-        ("adamw", (0.001, 0.003, 0.01, 0.03), {"weight_decay": 0.1, "beta2": 0.99}),
-        ("adamw", (0.003, 0.01, 0.03), {"weight_decay": 1.0, "beta2": 0.99}),
-        ("adamw", (0.003, 0.01), {"weight_decay": 5.0, "beta2": 0.99}),
-        ("momentumw", (0.01, 0.03, 0.1, 0.3), {"weight_decay": 0.5}),
-        ("momentum", (0.01, 0.03, 0.1, 0.3), {}),
-        ("adagrad", (0.03, 0.1, 0.3), {"initial_accumulator_value": 0.001}),
+
+def grid(schema):
+    adam, momentum, adagrad = OPTIMIZERS[schema]
+    decays = [{"weight_decay": total} for total in DECAYS[schema]]
+    return [
+        {"optimizer": optimizer, "schedule": "cosine_decay", "learning_rate": rate, "warmup": 0.05} | more
+        for optimizer, rates, others in [
+            (adam, (0.001, 0.003, 0.01, 0.03), decays),
+            (momentum, (0.01, 0.03, 0.1, 0.3), decays),
+            (adagrad, (0.03, 0.1, 0.3, 1.0), [{"initial_accumulator_value": value} for value in (0.001, 0.1)]),
+        ]
+        for rate in rates
+        for more in others
     ]
-    for rate in rates
-]
-
-
-def portable(settings, steps):
-    """With its weight decay summed over the run, so that it suits a run of any length."""
-    return {k: float(f"{v * steps:.3g}") if k == "weight_decay" else v for k, v in settings.items()}
 
 
 def found(lab):
-    bests = {best.number: best for _, best in lab.search("auto", True, 0, SEARCHED)}
-    return [portable(best.settings, lab.steps) for best in list(bests.values())[-3:] if best.number]
+    """The best trial of a search, with its weight decay summed over the run, so that it suits a run of any length."""
+    *_, (_, best) = lab.search("auto", True, 0, SEARCHED)
+    total = best.settings.get("weight_decay", 0) * decay_reach(best.settings, lab.space.blocks[0], lab.steps)
+    return best.settings | ({"weight_decay": float(f"{total:.3g}")} if total else {})
 
 
 def regrets(lab, candidates):
     """0 for the best candidate, 1 for the median one, and slowly more beyond."""
-    points = [c | {"weight_decay": c.get("weight_decay", 0) / lab.steps} for c in candidates]
-    losses = lab.losses([(lab.space.config(lab.space.nearest(point)), 1) for point in points])
+    losses = lab.losses([(lab.space.config(placed(start, lab.space)), 1) for start in candidates])
     gaps = np.array([math.inf if loss is None else loss for loss in losses]) - min(filter(None, losses))
     return np.log2(1 + np.minimum(gaps / np.median(gaps), 30))
 
@@ -66,20 +67,22 @@ def greedy(table, families):
     return chosen
 
 
-if __name__ == "__main__":
-    labs = [Lab(name) for name in PRACTICE]
+def learned(schema):
+    labs = [Lab(name, judged=True, schema=schema, search={"optimizer": OPTIMIZERS[schema]}) for name in PRACTICE]
     with ThreadPoolExecutor(CORES) as pool:
-        searched = [start for starts in pool.map(found, labs) for start in starts if start["optimizer"] in RULES]
-    candidates = list({json.dumps(start): start for start in GRID + searched}.values())
+        searched = [start for start in pool.map(found, labs) if start["optimizer"] in OPTIMIZERS[schema]]
+    candidates = list({json.dumps(start): start for start in grid(schema) + searched}.values())
     table = np.array([regrets(lab, candidates) for lab in labs])
-    # Tasks of the other kind count a third: there are too few of either to learn from alone.
-    kinds = {"embeddings": [bool(lab.space.embeddings) for lab in labs]}
-    kinds["dense"] = [not has for has in kinds["embeddings"]]
-    families = [family(start["optimizer"]) for start in candidates]
-    lists = {
-        kind: [candidates[i] for i in greedy(np.r_[table[own], table[own], table], families)]
-        for kind, own in kinds.items()
-    }
-    FILE.write_text(json.dumps(lists, indent=1) + "\n")
     for name, row in zip(PRACTICE, table, strict=True):
-        print(name, candidates[row.argmin()])
+        print(schema, name, candidates[row.argmin()], flush=True)
+    # Tasks of the other kind count a third: there are too few of either to learn from alone.
+    embeds = np.array([bool(lab.space.embeddings) for lab in labs])
+    families = [family(start["optimizer"]) for start in candidates]
+    return {
+        kind: [candidates[i] for i in greedy(np.r_[table[own], table[own], table], families)]
+        for kind, own in {"embeddings": embeds, "dense": ~embeds}.items()
+    }
+
+
+if __name__ == "__main__":
+    FILE.write_text(json.dumps({schema: learned(schema) for schema in OPTIMIZERS}, indent=1) + "\n")

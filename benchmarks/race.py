@@ -34,7 +34,7 @@ def once(run, **keys):
 def winner(run):
     """As a config. The rival's optimizers are Keras 3's, which the keras schema trains just as `fit` does."""
     if "winner" in run:
-        return run["winner"], "easyrec"
+        return run["winner"], TASKS[run["workload"]].schema
     params, steps = (
         min((t for t in run["trials"] if t["value"]), key=lambda t: t["value"])["params"],
         TASKS[run["workload"]].steps,

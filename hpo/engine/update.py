@@ -14,7 +14,6 @@ from keras import ops
 from hpo.engine.rules import RULES, Moved, Numbers, Step, Tensor
 from hpo.optim.plan import Plan, Update
 
-
 SMALLEST_SCALE = 1e-10
 """Moments that are held scaled grow as their scale shrinks. Below this, the scale is multiplied into them."""
 
