@@ -5,7 +5,7 @@ with `steps_per_execution`, and with XLA where that is quicker. Prints one line 
 
     plain      no pruning, one evaluation a trial
     pruned     median pruning, on five evaluations
-    expert     pruned, and each optimizer's model is compiled once, with XLA, and then reset between trials
+    expert     pruned, and each optimizer's model is compiled once, and then reset between trials
     hyperband  KerasTuner's Hyperband over the same space: one process on all cores, as it comes
 """
 
@@ -111,7 +111,9 @@ class Expert(Trainer):
         name = params["optimizer"]
         if name not in self.models:
             keras.utils.set_random_seed(seed)
-            model = self.compiled(lambda: build_optimizer(params, self.task.steps, self.schedule), True)
+            model = self.compiled(
+                lambda: build_optimizer(params, self.task.steps, self.schedule), name in self.task.jit
+            )
             model.optimizer.build(model.trainable_variables)
             for dial in {"weight_decay", "momentum"} & params.keys():
                 setattr(model.optimizer, dial, Dial(self.schedule.dials[dial]))
