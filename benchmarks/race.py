@@ -13,7 +13,7 @@ from functools import partial
 import sides
 from workloads import RACE, TASKS
 
-SEEDS, FRESH = (0, 1, 2), (101, 102, 103)
+SEEDS, FRESH = (0, 1, 2), range(101, 110)
 BUDGETS = (8, 15, 30, 60)
 USUAL = ("pruned", "plain")
 OTHERS = {"dense": ("expert", "hyperband"), "vocabulary": ("expert", "hyperband")}
