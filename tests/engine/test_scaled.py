@@ -7,6 +7,7 @@ from keras import layers
 from support import block, keras_block
 
 import hpo
+from hpo.engine.backend import backend
 from hpo.engine.feed import feed_of
 from hpo.engine.loop import Loop, Mode
 from hpo.engine.network import Network
@@ -30,7 +31,8 @@ def build():
 
 @pytest.mark.parametrize(
     ("schema", "mode", "stacked"),
-    [("easyrec", Mode.LOOP, False), ("keras", Mode.LOOP, True), ("keras", Mode.STEP, False)],
+    [("easyrec", Mode.LOOP, False), ("keras", Mode.LOOP, True), ("keras", Mode.STEP, False)]
+    + [("easyrec", Mode.PLAIN, False)] * backend.HAS_PLAIN_GRAPHS,
 )
 def test_scaled_moments_give_the_same_weights(schema, mode, stacked, monkeypatch):
     workload = hpo.Workload(build, ROWS, ROWS, "mse", batch_size=8)
