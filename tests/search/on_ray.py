@@ -35,8 +35,9 @@ def cluster():
 
 def node(nodes, name, cpus, gpus=0):
     os.environ["NODE"] = name
-    head = {"gcs_server_port": 6400, "include_dashboard": False} if name == "head" else {}
-    return nodes.add_node(num_cpus=cpus, num_gpus=gpus, node_ip_address="127.0.0.1", **head)
+    # A node that joins deletes the project's folder and unpacks it anew, so it must not share that of another.
+    own = {"gcs_server_port": 6400, "include_dashboard": False} if name == "head" else {"runtime_env_dir_name": name}
+    return nodes.add_node(num_cpus=cpus, num_gpus=gpus, node_ip_address="127.0.0.1", **own)
 
 
 def run(space):
