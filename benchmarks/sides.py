@@ -60,9 +60,8 @@ def rival(name, variant, seed, trials=60):
 
 def space_file(folder, name, steps=None, **keys):
     """A space for a task: its schema's whole default space, with Adam at 1e-3 as the baseline."""
-    code = (
-        f"import sys\nsys.path.insert(0, {str(HERE)!r})\nimport workloads\nmake = lambda: workloads.workload({name!r})"
-    )
+    call = f"workloads.workload({name!r}, {keys.get('seed', 0)})"
+    code = f"import sys\nsys.path.insert(0, {str(HERE)!r})\nimport workloads\nmake = lambda: {call}"
     Path(folder, "task.py").write_text(code)
     usual = {"schema": TASKS[name].schema, "train": {"keras": "task.py:make"}, "steps": steps or TASKS[name].steps}
     Path(folder, "space.yaml").write_text(json.dumps(usual | keys))

@@ -249,11 +249,12 @@ SPEED = {
 TASKS = RACE | PRACTICE | SPEED
 
 
-def workload(name):
-    """The task for opt-hpo."""
+def workload(name, seed=0):
+    """The task for opt-hpo. It picks the search's half of the validation rows by position, so each seed shifts them."""
     import hpo
 
     task = TASKS[name]
     train, validation, test = task.split()
+    validation = tuple(np.roll(part, seed, axis=0) for part in validation)
     features = np.concatenate([train[0], validation[0], test[0]])
     return hpo.Workload(lambda: task.model(features), train, validation, task.keras_loss(), batch_size=task.batch_size)
