@@ -1,13 +1,20 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint test-wheel
 
 setup: .venv/.installed
 
-.venv/.installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "opt-hpo needs Python 3.11+: make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv
+# An environment that another version of Python made is replaced.
+.venv/.python-$(VERSION):
+	@$(PYTHON) --version 2>/dev/null | grep -q '^Python $(VERSION)\.' || { \
+	  echo "opt-hpo needs Python $(VERSION). Get it with 'uv python install $(VERSION)', or name yours: make PYTHON=PATH" >&2; \
+	  exit 1; }
+	$(PYTHON) -m venv --clear .venv
+	touch $@
+
+.venv/.installed: .venv/.python-$(VERSION) pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[examples]"
 	touch $@
 
@@ -25,3 +32,6 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+test-wheel: .venv/.installed-dev
+	.ci/wheel $(BIN)/python

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 class Result:
     """A study as `hpo.run` left it."""
 
-    _results: "Results"
+    _results: Results
 
     @property
     def verdict(self) -> str:
@@ -43,7 +43,7 @@ class Result:
         return self._results.text(self._results.trial(None))
 
     @cached_property
-    def trials(self) -> "pd.DataFrame":
+    def trials(self) -> pd.DataFrame:
         """One row a search trial, best first."""
         import pandas as pd
 
@@ -130,7 +130,7 @@ def _pool(file: SpaceFile, progress: Progress, address: str | None, studies: Pat
     return Cluster(*arguments, address, file.folder, studies, [LOG, file.config_name])
 
 
-def _setup(space: "Space", facts: "Facts", seed: int, workers: int, folder: Path) -> "Setup":
+def _setup(space: Space, facts: Facts, seed: int, workers: int, folder: Path) -> Setup:
     from hpo.config.paths import spell
     from hpo.space.domains import Range
     from hpo.study.store import Setup

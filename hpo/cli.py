@@ -236,7 +236,7 @@ def _write(path: Path, text: str) -> None:
         raise InputError(f"cannot write {path}: {error.strerror}.") from None
 
 
-def _results(study: Path, studies: Path) -> "Results":
+def _results(study: Path, studies: Path) -> Results:
     from hpo.study.export import find
 
     return find(study, studies)

@@ -37,7 +37,7 @@ class Job:
 
     name: str
     text: str
-    plan: "Plan | None"
+    plan: Plan | None
     """None where the schema's maths are not known. Such a job is never the engine's."""
     steps: int
     seed: int

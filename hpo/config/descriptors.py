@@ -35,7 +35,7 @@ def load(path: Path, include: Sequence[Path] = ()) -> bytes:
             files = [*_imported(embedded, [*include, *path.resolve().parents], {embedded.name}), embedded]
         else:
             files = list(FileDescriptorSet.FromString(content).file)
-    except (DecodeError, SyntaxError):
+    except DecodeError, SyntaxError:
         files = []
     if not files:
         raise InputError(f"{path} holds no schema. Give a .proto file, a descriptor set or a generated _pb2.py.")

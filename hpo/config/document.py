@@ -74,7 +74,7 @@ class Config:
         self.addresses = [(*self.train_address, ("optimizer_config", index)) for index in range(len(self.blocks))]
         self.steps, self.clip_norm = int(train.num_steps), float(train.gradient_clipping_by_norm)
 
-    def __reduce__(self) -> tuple[type["Config"], tuple[str, Schema]]:
+    def __reduce__(self) -> tuple[type[Config], tuple[str, Schema]]:
         return Config, (self.text, self.schema)
 
     def __repr__(self) -> str:
@@ -109,5 +109,5 @@ class Config:
         values = [self.tree.content(node) for node in nodes]
         return values[-1] if last or len(values) == 1 else values
 
-    def changed(self, changes: Sequence[Change]) -> "Config":
+    def changed(self, changes: Sequence[Change]) -> Config:
         return Config(apply(self.tree, changes), self.schema) if changes else self

@@ -23,7 +23,7 @@ class Change(NamedTuple):
     """The field's new name, when one member of a oneof takes the place of another."""
 
     @classmethod
-    def from_json(cls, stored: Sequence[Any]) -> "Change":
+    def from_json(cls, stored: Sequence[Any]) -> Change:
         return cls(tuple((name, index) for name, index in stored[0]), *stored[1:])
 
 

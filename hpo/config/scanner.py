@@ -30,7 +30,7 @@ class Node:
     value_end: int = 0
     end: int = 0
     """Where the field ends, before any `,` or `;`."""
-    children: list["Node"] | None = field(default=None, repr=False)
+    children: list[Node] | None = field(default=None, repr=False)
     """The fields of a message; None for a scalar."""
 
 

@@ -31,7 +31,7 @@ class Schema:
     """The type of the config, or of its blocks. Where it is left out, the config's fields tell."""
 
     @classmethod
-    def load(cls, path: Path, message: str | None = None, include: Sequence[Path] = ()) -> "Schema":
+    def load(cls, path: Path, message: str | None = None, include: Sequence[Path] = ()) -> Schema:
         schema = cls("own", descriptors.load(path, include), message)
         try:
             schema.types()

@@ -28,7 +28,7 @@ def _spelling(point: str, thousands: str) -> str:
 class Column:
     """A column as its distinct values, and each row's position among them (-1 where the cell is empty)."""
 
-    def __init__(self, name: str, cells: "pd.Series[Any]") -> None:
+    def __init__(self, name: str, cells: pd.Series[Any]) -> None:
         self.name = name
         self.is_labelled = isinstance(cells.dtype, pd.CategoricalDtype) or pd.api.types.is_bool_dtype(cells)
         try:

@@ -47,7 +47,7 @@ class Progress:
     def say(self, text: str) -> None:
         self._console.print(words.harmless(text))
 
-    def begin(self, setup: "Setup") -> None:
+    def begin(self, setup: Setup) -> None:
         goal = "Minimizing" if setup.sign > 0 else "Maximizing"
         length = f"{setup.proxy_steps} steps (in full, {setup.steps})" if setup.proxy_steps else f"{setup.steps} steps"
         device = f" Device: {setup.device}." if setup.device else ""
@@ -64,7 +64,7 @@ class Progress:
         where = f" at step {step}" if step >= 0 else ""
         self._bar.update(self._task, now=f"trial {name.partition('-')[0]}: {words.number(value)}{where}")
 
-    def finished(self, title: str, record: "Record", outcome: Outcome, best: "Record | None") -> None:
+    def finished(self, title: str, record: Record, outcome: Outcome, best: Record | None) -> None:
         """A terminal keeps only the lines worth reading: the baseline, each new best, and failures."""
         self._bar.advance(self._task)
         if best:

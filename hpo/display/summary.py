@@ -84,4 +84,4 @@ def table(results: Results) -> str:
         cells = [str(row["trial"]), row["state"], number(row["value"]), f"{row['seconds']:.1f}"]
         rows.append([*cells, f"{main} {details(row)}".strip()])
     widths = [max(len(row[column]) for row in rows) for column in range(4)] + [0]
-    return words.harmless("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+    return words.harmless("\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows))

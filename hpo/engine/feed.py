@@ -240,7 +240,7 @@ def _array(part: Any) -> Any:
     if array.dtype == object and not isinstance(array.flat[0], str | bytes):
         try:
             array = array.astype("float32")
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError("an array mixes text and numbers. Give the columns as a dict: dict(frame).") from None
     if hasattr(part, "iloc") and array.ndim == 1:
         array = array[:, None]  # As `fit` does with a pandas Series.

@@ -16,7 +16,7 @@ from hpo.optim.lowering import plan_of
 from hpo.optim.schedules import Schedule
 
 
-def keras_optimizer(config: Config | Message) -> "ConfigOptimizer":
+def keras_optimizer(config: Config | Message) -> ConfigOptimizer:
     """An optimizer that does what the config's own trainer does, for one block or a whole `Config`."""
     plan_of(config)
     if isinstance(config, Config):

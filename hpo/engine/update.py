@@ -44,7 +44,7 @@ class Dials(NamedTuple):
     clips: Numbers
 
     @classmethod
-    def of(cls, plan: Plan) -> "Dials":
+    def of(cls, plan: Plan) -> Dials:
         return cls([dict(update.numbers) for update in plan.updates], plan.embedding_multiplier, dict(plan.clips))
 
 

@@ -90,7 +90,7 @@ class FunctionRunner(Runner):
         if returned is not None or not progress.curve:
             try:
                 value = float(returned)
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 return Outcome("failed", reason=f"the function returned {returned!r:.60}. Make it return the metric.")
             progress.add(progress.job.steps, value)
         return progress.finished()

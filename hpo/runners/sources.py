@@ -69,7 +69,7 @@ class Output(Source):
                 value = named["value"] if "value" in named else match[others[0]]
                 try:
                     yield Reading(self._name, int(named["step"]) if named.get("step") else self._step, float(value))
-                except (TypeError, ValueError):
+                except TypeError, ValueError:
                     raise InputError(f"metric.regex matched {match[0]!r}, whose groups are not numbers.") from None
 
 

@@ -48,7 +48,7 @@ class Host:
         """The worker's next message, or None once it has ended; and the files of the jobs that it has done."""
         try:
             message = self._process.connection.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             return None, {}
         files: dict[tuple[str, str], bytes] = {}
         for name in message[1] if message[0] == "done" else ():
@@ -85,7 +85,7 @@ class _Remote(Handle):
         self.connection.close()
         return ended
 
-    def successor(self) -> "_Remote":
+    def successor(self) -> _Remote:
         return _Remote(self._spawn)
 
     def _relay(self) -> None:

@@ -30,7 +30,7 @@ class Budget(NamedTuple):
     """Of the chosen one and of the baseline, to test it."""
 
     @classmethod
-    def of(cls, trials: int, wanted: Confirm) -> "Budget":
+    def of(cls, trials: int, wanted: Confirm) -> Budget:
         """A quarter of the search, and so a fifth of the whole, where that is enough for a test."""
         runs = trials // 4
         seeds = wanted.seeds or min(max(round(0.3 * runs), FEWEST_SEEDS), 10)

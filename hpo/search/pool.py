@@ -101,7 +101,7 @@ class Pool:
         for worker in [worker for worker in self._workers if worker.connection in readable]:
             try:
                 kind, content = worker.connection.recv()
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 outcomes |= self._died(worker)
                 continue
             match kind:

@@ -45,7 +45,7 @@ class Handle(ABC):
         """Gives its exit status, or None where its machine is gone; and the last of what it printed."""
 
     @abstractmethod
-    def successor(self) -> "Handle":
+    def successor(self) -> Handle:
         """A new worker in its place."""
 
 
@@ -84,7 +84,7 @@ class Process(Handle):
             self._output.seek(max(self._output.seek(0, os.SEEK_END) - 2000, 0))
             return status, self._output.read().decode(errors="replace")
 
-    def successor(self) -> "Process":
+    def successor(self) -> Process:
         return Process(*self._arguments)
 
 

@@ -57,7 +57,7 @@ class Range:
         size = min(abs(size), self.high - self.low) or 1.0
         return float(min(max(round(value, 2 - math.floor(math.log10(size))), self.low), self.high))
 
-    def holding(self, value: float) -> "Range":
+    def holding(self, value: float) -> Range:
         """Widened to take in a value."""
         if value == 0 and self.scale != "linear":
             return replace(self, off=True)

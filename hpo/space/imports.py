@@ -38,7 +38,7 @@ def imported(path: Path, config: Config) -> dict[str, Any]:
                 try:
                     name = _path(key if isinstance(key, str) else item["name"], config)
                     search[name] = _nni(item["_type"], item["_value"]) if isinstance(key, str) else _easyrec(item)
-                except (KeyError, TypeError, IndexError, ArithmeticError):
+                except KeyError, TypeError, IndexError, ArithmeticError:
                     raise InputError(f"cannot read {json.dumps(item):.100}. Check its keys and values.") from None
                 search[name] = _unquoted(search[name], name, config)
         return search

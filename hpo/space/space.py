@@ -51,7 +51,7 @@ class Space:
                     self._try_extremes(block)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Space":
+    def load(cls, path: str | os.PathLike[str]) -> Space:
         """The space that a space file describes. It needs no `train`."""
         return cls(SpaceFile(Path(path)))
 

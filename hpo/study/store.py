@@ -87,7 +87,7 @@ class Store:
         self.records = [_record(trial) for trial in self.trials]
 
     @classmethod
-    def create(cls, folder: Path, name: str, setup: Setup, base_text: str) -> "Store":
+    def create(cls, folder: Path, name: str, setup: Setup, base_text: str) -> Store:
         folder.mkdir()
         write_text(folder / BASE, base_text)
         optuna.logging.set_verbosity(optuna.logging.WARNING)

@@ -55,7 +55,7 @@ class Mirror:
             for folder in self._folders():
                 try:
                     self._refresh(folder)
-                except (OSError, InputError):
+                except OSError, InputError:
                     continue  # It is being moved aside, or is damaged. The others are still shown.
             self._rested = began + (time.monotonic() - began) / (1 - IDLE_SHARE)
 
