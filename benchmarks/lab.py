@@ -13,7 +13,7 @@ from workloads import TASKS, workload
 import hpo
 from hpo.job import Job, Outcome
 from hpo.optim.lowering import plan_of
-from hpo.search import stopping
+from hpo.search import pacing, stopping
 from hpo.search.coordinator import SAMPLERS
 from hpo.search.process import engine_environment
 from hpo.space.file import SpaceFile
@@ -35,7 +35,8 @@ class Lab:
         given = dataclasses.replace(given, validation=TASKS[name].split()[2]) if judged else given
         self.steps, self.trainer = steps or TASKS[name].steps, Trainer(given, None, 0, print)
         if judged:
-            self.trainer.feed.search += [batch for group in self.trainer.feed.unseen for batch in group]
+            validation = self.trainer.feed.validation
+            validation.search.extend(validation.unseen)
         with tempfile.TemporaryDirectory() as folder:
             embeddings = any(kind != "dense" for kind in self.trainer.network.kinds)
             self.space = hpo.Space(SpaceFile(space_file(folder, name, self.steps, **keys)), embeddings)
@@ -53,11 +54,14 @@ class Lab:
         """One trial at a time, as a command is searched. Yields the steps spent so far, and the best trial."""
         asker, records, spent = SAMPLERS[sampler](self.space, seed), [], 0
         for number in range(trials):
-            values = stopping.likely_values(records, 1)
-            settings = asker.ask([r.settings for r in records], values, []) if records else self.space.baseline()
+            # The rival's TPE sees every result. Ours sees those that the coordinator would show it.
+            history = records[: max(number - pacing.lag(number) + 1, 1)] if sampler == "auto" else records
+            tried, pending = ([r.settings for r in part] for part in (history, records[len(history) :]))
+            values = stopping.likely_values(history, 1)
+            settings = asker.ask(tried, values, pending) if records else self.space.baseline()
             config = self.space.config(settings) if records else self.space.base
             rates = stopping.rate_shares(plan_of(config), self.steps)
-            limits = {"limits": stopping.limits(rates, records, self.steps, 1)} if stops else {}
+            limits = {"limits": stopping.limits(rates, history, self.steps, 1)} if stops else {}
             outcome = self.train(config, seed, **limits)
             records.append(Record(number, settings, [], rates, outcome))
             spent += outcome.curve[-1][0] if outcome.curve else 0

@@ -36,7 +36,7 @@ with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     Path("project").mkdir()
     Path("project/train.py").write_text(OBJECTIVE)
     Path("project/s.yaml").write_text(
-        f"{{steps: 9, train: {{python: train.py:objective}}, confirm: false, trials: {WORKERS * ROUNDS}}}"
+        f"steps: 9\ntrain: {{python: train.py:objective}}\nconfirm: false\nsampler: random\ntrials: {WORKERS * ROUNDS}"
     )
     study = on_ray.run("project/s.yaml")
     said = study.communicate()[1]

@@ -1,6 +1,6 @@
 """`hpo.run`: from a space file to a finished study."""
 
-import hashlib
+import dataclasses
 import importlib.util
 import os
 import time
@@ -10,10 +10,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hpo.config.length import Origin
 from hpo.display.progress import Progress
 from hpo.errors import InputError, RunError
 from hpo.job import LOG
-from hpo.runners.choose import named_data, runner_of, train_of
+from hpo.runners.choose import runner_of, train_of, use_compiled_optimizer
 from hpo.search.pool import Pool
 from hpo.space.file import SpaceFile
 
@@ -22,8 +23,9 @@ if TYPE_CHECKING:
 
     from hpo.runners.base import Facts
     from hpo.space.space import Space
+    from hpo.study.inputs import Inputs
     from hpo.study.results import Results
-    from hpo.study.store import Setup
+    from hpo.study.store import Setup, Store
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,36 +89,62 @@ def run(
     """
     began = time.monotonic()
     file = SpaceFile(Path(space), trials=trials, timeout=timeout, seed=seed, workers=workers)
-    spec, folder = file.spec, Path(studies) / file.name
+    spec = file.spec
     with Progress(spec.metric.name, quiet) as progress, _pool(file, progress, ray, Path(studies)) as pool:
         # Imported only now, while the workers import TensorFlow.
         from hpo.files import write_text
         from hpo.search.coordinator import Coordinator
         from hpo.space.space import Space
-        from hpo.study.folder import claimed, existing, opened
+        from hpo.study.folder import claimed, existing, folder_of
+        from hpo.study.inputs import Inputs
         from hpo.study.results import Results
         from hpo.study.store import SPACE
         from hpo.web import report
 
-        base = Space(file).base
+        # Any fault in the search is named before the data is read.
+        Space(file)
+        folder = folder_of(file, Path(studies))
         with claimed(folder):
             old = existing(folder)
             seed = spec.seed if spec.seed is not None else old.setup.seed if old else 0
-            facts = pool.start(runner_of(file, base, seed, progress.say))
-            resolved = Space(file, facts.embeddings)
-            setup = _setup(resolved, facts, seed, pool.slots, folder)
-            progress.begin(setup)
+            runner = runner_of(file, seed, progress.say)
+            facts = pool.start(runner)
+            use_compiled_optimizer(file, facts, progress.say)
+            planned, inputs = Space(file, facts.embeddings), Inputs(file, Path(studies))
+            setup = _setup(planned, facts, seed, pool.slots, folder)
             try:
-                store = opened(folder, old, setup, resolved, progress.say)
-                write_text(folder / SPACE, file.text)
+                resolved, store = _opened(folder, old, setup, planned, inputs, progress)
+                write_text(folder / SPACE, runner.masker().text(file.text))
                 try:
-                    Coordinator(resolved, store, pool, progress, spec.timeout and began + spec.timeout).run()
+                    Coordinator(resolved, store, inputs, pool, progress, spec.timeout and began + spec.timeout).run()
                 finally:
                     Results(store).write()
                     write_text(folder / report.REPORT, report.page(Results(store)))
             except OSError as error:
                 raise RunError(f"cannot write to {folder}: {error.strerror}. Put that right, and run again.") from error
     return Result(Results(store))
+
+
+def _opened(
+    folder: Path, old: Store | None, setup: Setup, space: Space, inputs: Inputs, progress: Progress
+) -> tuple[Space, Store]:
+    """The study to go on with, and its space: an earlier baseline may have shown another length than was planned."""
+    from hpo.study.folder import obstacle, resumed, started
+    from hpo.study.store import short_hash
+
+    cause = obstacle(old, space.file, setup, inputs) if old else ""
+    has_results = old and old.finished and not cause
+    if old and has_results and (old.setup.steps != space.steps or space.length.origin is Origin.UNKNOWN):
+        space = space.with_length(space.length.learned(old.setup.steps))
+        setup = dataclasses.replace(setup, steps=space.steps, ranges=short_hash(space.ranges()))
+    progress.begin(setup, space.length)
+    if old and not cause:
+        store = resumed(old, setup, space, progress.say)
+    else:
+        store = started(folder, setup, space, cause, progress.say)
+    if not store.finished:
+        store.input_digests = inputs.digests()
+    return space, store
 
 
 def _pool(file: SpaceFile, progress: Progress, address: str | None, studies: Path) -> Pool:
@@ -133,16 +161,18 @@ def _pool(file: SpaceFile, progress: Progress, address: str | None, studies: Pat
 def _setup(space: Space, facts: Facts, seed: int, workers: int, folder: Path) -> Setup:
     from hpo.config.paths import spell
     from hpo.space.domains import Range
-    from hpo.study.store import Setup
+    from hpo.study.store import Setup, short_hash
 
     file, base, spec = space.file, space.base, space.file.spec
     train = train_of(file)
+    # A key that is newer than some studies counts only where it is set, so that they keep their hash.
+    metric = spec.metric.model_dump(exclude={"goal"} if spec.metric.decimal else {"goal", "decimal"})
     identity = {
-        "base config": _hash([base.text, base.schema.name]),
+        "base config": short_hash([base.text, base.schema.name]),
         "steps": f"{space.steps} {spec.proxy_steps}",
-        "metric": _hash([spec.metric.model_dump(exclude={"goal"}), spec.metric.sign]),
+        "metric": short_hash([metric, spec.metric.sign]),
         "seed": str(seed),
-        "data": "" if train.on_engine else named_data(file, base),
+        "data": "",
     }
     return Setup(
         schema=base.schema.name,
@@ -150,8 +180,8 @@ def _setup(space: Space, facts: Facts, seed: int, workers: int, folder: Path) ->
         sign=spec.metric.sign,
         steps=space.steps,
         seed=seed,
-        identity=identity | {key: _hash(value) for key, value in facts.identity.items()},
-        ranges=_hash([(knob.name, knob.domain) for _, knob in space.knobs()]),
+        identity=identity | {key: short_hash(value) for key, value in facts.identity.items()},
+        ranges=short_hash(space.ranges()),
         rate_ranges={
             block.prefix + "".join(variant[:1] if "optimizer" in block.baseline else ()): [domain.low, domain.high]
             for block in space.blocks
@@ -167,7 +197,3 @@ def _setup(space: Space, facts: Facts, seed: int, workers: int, folder: Path) ->
         device=facts.device,
         versions={name: metadata.version(name) for name in ("opt-hpo", "optuna")} | facts.versions,
     )
-
-
-def _hash(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]

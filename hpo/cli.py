@@ -80,7 +80,7 @@ def check(
     sample: Annotated[int, typer.Option(metavar="N", min=0, help="Write N configs drawn from the space.")] = 0,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write them.")] = Path("samples"),
 ) -> None:
-    """Validate, and print the resolved space and any dead settings. Trains nothing."""
+    """Validate, and print the resolved space and any dead settings. A Keras model takes one step."""
     from hpo.check import check_config, check_space
 
     if space.suffix.lower() in (".config", ".cfg", ".pbtxt", ".prototxt", ".textproto", ".txtpb", ".pbtext"):
@@ -158,7 +158,7 @@ def export(
 ) -> None:
     """Give the winner: your whole file, with only the tuned values changed."""
     from hpo.display.summary import verdict
-    from hpo.study.export import in_place_of, pasted
+    from hpo.study.export import in_place_of, pasted, require_expendable
 
     if in_place + bool(output) > 1 or diff + block > 1 or (in_place and block):
         raise InputError(
@@ -178,11 +178,13 @@ def export(
     if format is not Form.text:
         text = pasted(results, record, format)
     if in_place:
-        if results.verdict == "inconclusive" and trial is None:
-            raise InputError(f"the gain is within the noise. To write it all the same, add --trial {record.number}.")
+        if results.verdict in ("inconclusive", "unconfirmed") and trial is None and record.changes:
+            doubt = "is within the noise" if results.verdict == "inconclusive" else "has not been tested"
+            raise InputError(f"the gain {doubt}. To write it all the same, add --trial {record.number}.")
         _note(in_place_of(results, record))
         _emit(text if diff else "")
     elif output:
+        require_expendable(output, results)
         _write(output, text)
     else:
         _emit(text)
@@ -219,10 +221,12 @@ def report(
     studies: Studies = Path("studies"),
 ) -> None:
     """Write one self-contained HTML page, and print its path."""
+    from hpo.study.export import require_expendable
     from hpo.web.report import REPORT, page
 
     results = _results(study, studies)
     output = output or results.store.folder / REPORT
+    require_expendable(output, results)
     _write(output, page(results))
     _emit(f"{output}\n")
 

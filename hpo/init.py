@@ -10,6 +10,7 @@ from typing import Any
 
 from hpo.config import blocks, document, paths
 from hpo.config.document import Config
+from hpo.config.length import Origin
 from hpo.config.scanner import Tree
 from hpo.config.schema import SCHEMAS, TRAINABLE, Schema, named
 from hpo.errors import InputError, located
@@ -57,12 +58,6 @@ def init(
     if name == "own":
         keys = {"proto": relative(str(schema)), "message": message, "include": [*map(relative, include)]}
         lines.append(f"schema: {_yaml({key: value for key, value in keys.items() if value})}")
-    elif config.is_trainable and not (config.steps or steps):
-        lines += _comment(
-            "The config does not say how many steps a run has, so only the numbers that it holds are searched. To "
-            f"search optimizers and schedules too, add steps: N and change the schema to {name}."
-        )
-        lines.append("schema: text")
     else:
         lines.append(
             f"schema: {name}" + "    # no schema: the fields in the text, around their values" * (name == "text")
@@ -80,9 +75,11 @@ def init(
     except OSError as error:
         raise InputError(f"cannot write {output}: {error.strerror}.") from None
     where = ", ".join(paths.spell(block.address) or "the whole file" for block in space.blocks) or "the fields listed"
+    steps = 0 if space.length.origin is Origin.UNKNOWN else space.steps
     return [
-        f"Wrote {output}. It tunes {where}" + (f", for runs of {space.steps} steps." if space.steps else "."),
-        *(f"Dead setting: {found}." for found in dead_settings(config, space.steps)),
+        f"Wrote {output}. It tunes {where}" + (f", for runs of {steps} steps." if steps else "."),
+        *filter(None, [space.length.explanation()]),
+        *(f"Dead setting: {found}." for found in dead_settings(config, steps)),
         "Next: fill in its train section, and run opt-hpo check and opt-hpo run on it.",
     ]
 

@@ -22,27 +22,39 @@ def split(reference: str, folder: Path) -> tuple[Path, str]:
 
 @contextmanager
 def blamed(reference: str, folder: Path) -> Iterator[None]:
-    """Runs the user's code in their folder. Its failure is bad input, told by the last line of theirs that ran."""
+    """Runs the user's code in their folder. Its failure is bad input."""
     try:
         with chdir(folder):
             yield
     except InputError:
         raise
     except Exception as error:
-        file = str(split(reference, folder)[0])
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-        where = f"{file}: line {lines[-1]}" if lines else reference
-        raise InputError(f"{where}: {type(error).__name__}: {str(error).strip()}") from error
+        raise fault(error, reference, folder) from error
+
+
+def fault(error: Exception, reference: str, folder: Path) -> InputError:
+    """An exception from the user's code as bad input, told by the last line of theirs that ran."""
+    file = str(split(reference, folder)[0])
+    frames = traceback.extract_tb(error.__traceback__)
+    # Keras raises an error of its own in place of one from a loss or a metric.
+    if cause := error.__cause__ or error.__context__:
+        frames += traceback.extract_tb(cause.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == file]
+    where = f"{file}: line {lines[-1]}" if lines else reference
+    message = str(error).strip()
+    # TensorFlow puts the stack that made the failing operation before its message.
+    if "\n\n  File " in message:
+        message = "\n".join(line for line in message.splitlines() if line and not line.startswith(("  ", "\t")))
+    return InputError(f"{where}: {type(error).__name__}: {message}")
 
 
 def load(reference: str, folder: Path) -> Any:
-    """Imports the file as `python file.py` would find its neighbours, but not as `__main__`."""
+    """Imports the file as `import file` would from its folder, so that a child of `multiprocessing` can do the same."""
     file, name = split(reference, folder)
-    spec = importlib.util.spec_from_file_location(f"_hpo_user_{file.stem}", file)
+    spec = importlib.util.spec_from_file_location(_module_name(file), file)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    if str(file.parent) not in sys.path:
-        sys.path.insert(0, str(file.parent))
+    sys.path[:] = [str(file.parent), *(entry for entry in sys.path if entry != str(file.parent))]
     with blamed(reference, folder):
         # From source: cached bytecode can miss an edit that was made within the same second.
         exec(compile(file.read_bytes(), file, "exec"), vars(module))
@@ -50,6 +62,13 @@ def load(reference: str, folder: Path) -> Any:
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == spec.name]
         raise InputError(f"{file} has no {name}. {suggest(name, own, 'It defines')}")
     return getattr(module, name)
+
+
+def _module_name(file: Path) -> str:
+    """The file's own name, unless another module has that."""
+    taken = sys.modules.get(file.stem)
+    is_free = taken is None or getattr(taken, "__file__", None) == str(file)
+    return file.stem if is_free and file.stem not in sys.stdlib_module_names else f"_hpo_user_{file.stem}"
 
 
 def call(reference: str, folder: Path) -> Any:

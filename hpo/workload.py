@@ -11,7 +11,8 @@ class Workload:
 
     Attributes:
         model: A function that builds the model. It is called once a seed. A model that is already built, such as
-            one to fine-tune, starts every run from its present weights.
+            one to fine-tune, starts every run from its present weights. If the model is compiled and the space file
+            names no config, its optimizer is the baseline.
         train: `(x, y)` or `(x, y, sample_weight)`, each an array, a DataFrame, or a dict or list of them; or a
             batched `tf.data.Dataset`.
         validation: The same; or, for arrays, the share of `train` to set aside, drawn at random.
@@ -19,6 +20,7 @@ class Workload:
         metrics: The study's `metric` may name any of these, or of `weighted_metrics`.
         batch_size: For arrays. A dataset keeps its own batches.
         shuffle: For arrays. False takes the rows in order.
+        validation_batch_size: For arrays. Left out, it is the size of a training batch.
     """
 
     model: Any
@@ -30,3 +32,4 @@ class Workload:
     weighted_metrics: Sequence[Any] | dict[str, Any] | None = None
     loss_weights: Any = None
     shuffle: bool = True
+    validation_batch_size: int | None = None

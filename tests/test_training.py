@@ -41,7 +41,7 @@ def table(write):
 def test_the_built_in_models_learn(table, write, model, label, metric, low, high):
     train = f"{{data: {label}.csv, label: y, model: {model}, hidden: 16, embedding_dim: 4}}"
     file = SpaceFile(write("space.yaml", f"steps: 200\nmetric: {metric}\ntrain: {train}"))
-    runner = runner_of(file, file.base[0], 0, print)
+    runner = runner_of(file, 0, print)
     assert runner.start(print).embeddings
     (outcome,) = runner.run([Job("0", "", plan_of(hpo.parse(block())), 200, 0, Path())], lambda *_: None)
     assert low < outcome.value <= high
@@ -89,7 +89,7 @@ def test_the_example_for_easyrec_is_valid(tmp_path):
 
 def test_a_rewriter_setting_is_applied_and_cannot_win_by_changing_the_loss(table, write):
     file = SpaceFile(write("space.yaml", "schema: rewriter\ntrain: {data: price.csv, label: y, model: mlp}"))
-    runner = runner_of(file, file.base[0], 0, print)
+    runner = runner_of(file, 0, print)
     runner.start(print)
 
     def run(text):

@@ -1,16 +1,14 @@
 """Finds the optimizer blocks and the run's length in any trainer's config, by their usual names."""
 
+import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from hpo.config.paths import Address, nodes_at
 from hpo.config.scanner import Node, Tree
 from hpo.config.schema import Descriptor, Schema
 from hpo.errors import InputError
-
-OUTPUTS = ("model_dir", "snapshot_prefix")
-"""The top-level fields that say where a trainer writes."""
 
 _FAMILIES = {
     "adam": "adam|lamb",
@@ -23,6 +21,8 @@ _FAMILIES = {
 }
 _BLOCK = re.compile(r"(^|_)(optimizers?(_config)?|optim)$")
 _LENGTHS = ("num_steps", "max_iter", "max_steps", "train_steps", "steps")
+_EPOCHS = ("num_epochs", "max_epochs", "epochs")
+_INPUT_MESSAGES = ("data_config", "train_config", "train_input_reader")
 
 
 def family(optimizer: str) -> str | None:
@@ -52,8 +52,40 @@ def _blocks(parent: Node, address: Address) -> Iterator[Address]:
 
 def length_address(tree: Tree) -> Address | None:
     """Where the config says how many steps a run has."""
-    places: list[Address] = [(*at, (name, None)) for at in ((("train_config", None),), ()) for name in _LENGTHS]
-    return next((at for at in places if any(type(tree.content(n)) is int for n in nodes_at(tree.root, at))), None)
+    return _first_count(tree, ("train_config",), _LENGTHS)
+
+
+def epochs_address(tree: Tree) -> Address | None:
+    """Where the config says how many passes a run makes over its data."""
+    return _first_count(tree, _INPUT_MESSAGES, _EPOCHS)
+
+
+def batch_size_address(tree: Tree) -> Address | None:
+    return _first_count(tree, _INPUT_MESSAGES, ("batch_size",))
+
+
+def length_addresses(tree: Tree) -> list[Address]:
+    """The fields that decide how long a run is. The batch size is among them where epochs bound the run."""
+    addresses = [length_address(tree)]
+    if count_at(tree, epochs_address(tree)):
+        addresses += [epochs_address(tree), batch_size_address(tree)]
+    return [address for address in addresses if address]
+
+
+def count_at(tree: Tree, address: Address | None) -> int:
+    """The whole number at one of those addresses, or 0 where there is none."""
+    value = tree.content(nodes_at(tree.root, address)[-1]) if address else 0
+    return max(value, 0) if isinstance(value, int) else 0
+
+
+def _first_count(tree: Tree, messages: Sequence[str], names: Sequence[str]) -> Address | None:
+    """The first of these names that holds a whole number, in one of these messages or else at the top level."""
+    parents: list[Address] = [*(((message, None),) for message in messages), ()]
+    for parent, name in itertools.product(parents, names):
+        address = (*parent, (name, None))
+        if any(type(tree.content(node)) is int for node in nodes_at(tree.root, address)):
+            return address
+    return None
 
 
 def type_at(schema: Schema, tree: Tree, address: Address) -> Descriptor | None:

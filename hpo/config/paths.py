@@ -2,7 +2,8 @@
 
 import operator
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from hpo.config.scanner import Node, Tree
@@ -35,6 +36,22 @@ def nodes_at(root: Node, address: Address) -> list[Node]:
         if index is not None:
             nodes = nodes[index : index + 1]
     return nodes
+
+
+def walk(parent: Node, address: Address = ()) -> Iterator[tuple[Address, Node, Node]]:
+    """Every field of a config with its address and its parent, in the order of the text."""
+    seen: Counter[str] = Counter()
+    for node in parent.children or ():
+        here = (*address, (node.name, seen[node.name]))
+        seen[node.name] += 1
+        yield here, node, parent
+        if node.children:
+            yield from walk(node, here)
+
+
+def dotted(address: Address) -> str:
+    """The names of an address, without its indices."""
+    return ".".join(name for name, _ in address)
 
 
 def resolve(tree: Tree, path: str) -> list[Address]:

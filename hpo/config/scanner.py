@@ -57,6 +57,8 @@ class Tree:
         except UnicodeError:
             cause = "has an escape that is not valid. Write a backslash as \\\\"
             raise InputError(f"line {self.line(node.start)}: {node.name} {cause}.") from None
+        except InputError as error:
+            raise InputError(f"line {self.line(node.start)}: {node.name}: {error}") from None
 
     def content(self, node: Node) -> object:
         """What a field says, whatever its layout and comments."""
@@ -135,8 +137,14 @@ def scalar(literal: str) -> Scalar:
         return b"".join(text_encoding.CUnescape(part[1:-1]) for part in parts).decode(errors="replace")
     if literal in ("true", "True", "false", "False"):
         return literal.lower() == "true"
+    # C++ allows a gap after a minus sign.
+    literal = re.sub(r"^-\s+", "-", literal)
     if re.fullmatch(r"[-+]?(0|[1-9]\d*|0[xX][0-9a-fA-F]+)", literal):
         return int(literal, 0)
+    if re.fullmatch(r"-?0[0-7]+", literal):
+        return int(literal, 8)
+    if re.match(r"-?0\d", literal):
+        raise InputError(f"protobuf reads a number that starts with 0 as octal, and {literal} is not. Remove the 0.")
     if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?[fF]?", literal):
         return float(literal.rstrip("fF"))
     return literal

@@ -14,6 +14,9 @@ from hpo.space.spec import Latest, Train
 
 MAX_CLASSES = 1000
 
+_USED = ("categorical", "numeric")
+"""The kinds of column that the model sees. Any other kind is the reason why it is left out."""
+
 
 def encode(train: Train, folder: Path, say: Callable[[str], None]) -> Encoded:
     """Reads `train.data`, and says what it found."""
@@ -42,16 +45,22 @@ def encode(train: Train, folder: Path, say: Callable[[str], None]) -> Encoded:
                     f"the label {train.label} has one value in all {len(rows)} {part} rows. Give more rows."
                 )
         kinds = {name: _kind(column, train, by) for name, column in columns.items()}
+        copies = [
+            name for name, kind in kinds.items() if kind in _USED and _copies(columns[name], kind, labels, fitted)
+        ]
+        # One that the user named stays, and so does the only feature.
+        if any(kind in _USED and name not in copies for name, kind in kinds.items()):
+            kinds |= {name: "gives the label away" for name in copies if name not in train.categorical + train.numeric}
         features, vocabulary = _features(columns, kinds, fitted)
     say(f"{len(fitted):,} training and {len(held):,} validation rows; label {train.label}: {task}{classes}")
     if len(known) < len(labels):
         say(f"{len(labels) - len(known):,} rows have no label, and are left out")
     for kind in dict.fromkeys(kinds.values()):
-        title = kind if kind in ("categorical", "numeric") else f"left out ({kind})"
+        title = kind if kind in _USED else f"left out ({kind})"
         say(f"{title}: {', '.join(name for name in kinds if kinds[name] == kind)}")
-    for name, column in columns.items():
-        if kinds[name] in ("categorical", "numeric") and _copies(column, kinds[name], labels, fitted):
-            say(f"warning: {name} gives the label away, so any optimizer will do well. Add it to train.ignore.")
+    for name in copies:
+        if kinds[name] in _USED:
+            say(f"warning: {name} gives the label away, so any optimizer will do well.")
     scale = float(labels[fitted].std()) if task == "regression" else 1.0
     outputs = int(np.nanmax(labels)) + 1 if task == "multiclass" else 1
     labels = (labels - labels[fitted].mean()) / scale if task == "regression" else labels

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Self
 from rich import progress
 from rich.table import Column
 
+from hpo.config.length import Origin, RunLength
 from hpo.display import words
 from hpo.job import Outcome
 
@@ -47,11 +48,15 @@ class Progress:
     def say(self, text: str) -> None:
         self._console.print(words.harmless(text))
 
-    def begin(self, setup: Setup) -> None:
+    def begin(self, setup: Setup, length: RunLength) -> None:
         goal = "Minimizing" if setup.sign > 0 else "Maximizing"
-        length = f"{setup.proxy_steps} steps (in full, {setup.steps})" if setup.proxy_steps else f"{setup.steps} steps"
+        after = f" after {setup.steps} steps" if setup.steps and length.origin is not Origin.UNKNOWN else ""
+        if setup.proxy_steps:
+            after = f" after {setup.proxy_steps} steps (in full, {setup.steps})"
         device = f" Device: {setup.device}." if setup.device else ""
-        self.say(f"{goal} {setup.metric}{f' after {length}' * bool(setup.steps)}, {setup.workers} at a time.{device}")
+        self.say(f"{goal} {setup.metric}{after}, up to {setup.workers} at a time.{device}")
+        if length.explanation():
+            self.say(length.explanation())
         if setup.stand_in:
             self.say(words.stand_in(setup.stand_in))
 

@@ -21,9 +21,10 @@ def verdict(results: Results) -> Text:
     """The verdict, and what it rests on."""
     test, best, metric = results.test, results.best, results.setup.metric
     trial = test.get("trial", best and best.number)
+    unproven = "within the noise" if "gain" in test else "that is not proven"
     meaning = {
         "improved": f"trial {trial} beats the baseline.",
-        "inconclusive": f"trial {trial} is ahead of the baseline, but within the noise.",
+        "inconclusive": f"trial {trial} is ahead of the baseline, but {unproven}.",
         "keep_baseline": "your config stays as it is.",
         "unconfirmed": f"trial {trial} was best in the search, but has not been tested on fresh runs."
         if best
@@ -55,9 +56,6 @@ def facts(results: Results) -> list[str]:
     reasons = [record.outcome.reason for record in results.store.finished if record.outcome]
     if not results.best and any(reasons):
         lines.append(f"The first to go wrong: {next(filter(None, reasons)).splitlines()[0]}")
-    if summary["mattered"]:
-        shares = ", ".join(f"{name} {share:.0%}" for name, share in list(summary["mattered"].items())[:4])
-        lines.append(f"What mattered (share of the variation in rank): {shares}.")
     return lines + [f"On an edge: {edge}. A wider range in search may do better." for edge in summary["edges"] or ()]
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from keras import ops, tree
 
 from hpo.engine.backend import backend
-from hpo.engine.feed import Batch, Segment
+from hpo.engine.batches import Batch, Segment
+from hpo.engine.loss_scale import LossScale
 from hpo.engine.network import Network, Weights
 from hpo.engine.rules import Moved, Tensor
 from hpo.engine.update import SMALLEST_SCALE, Dials, Notes, Rows, Stepper
@@ -26,6 +27,8 @@ class State(NamedTuple):
     """Each weight with its slots. Tables are flat: XLA vectorises a pass over short rows badly."""
     untrained: list[Tensor]
     notes: dict[int, Notes]
+    loss_scale: list[LossScale]
+    """One item for a model whose loss is scaled, and none for any other."""
     loss: Tensor
     stray: Tensor
     """Whether an id fell outside its table, which XLA would let pass."""
@@ -56,7 +59,14 @@ class Loop:
 
     def arguments(self, state: State, dials: Dials, plans: Sequence[Plan], segment: Segment, done: int) -> Any:
         steps = done + np.minimum(np.arange(len(segment.order)), segment.steps - 1)
-        rates = np.array([[update.schedule.rates(steps) for update in plan.updates] for plan in plans])
+        # A step that loss scaling skips does not move the schedule on, as under `fit`.
+        skipped = np.atleast_1d(state.loss_scale[0].skipped) if state.loss_scale else [0] * len(plans)
+        rates = np.array(
+            [
+                [update.schedule.rates(steps - behind) for update in plan.updates]
+                for plan, behind in zip(plans, skipped, strict=True)
+            ]
+        )
         rates = np.moveaxis(rates if self._stacked else rates[0], -1, 0)
         span = np.array([done, segment.steps], "int32")
         return state, dials, segment.data, segment.order, *map(ops.convert_to_tensor, (rates, span))
@@ -77,17 +87,32 @@ class Loop:
             weight = ops.reshape(weight, (-1,)) if i in tables else weight
             trained.append((weight, *(np.full(weight.shape, start, self._variables[i].dtype) for start in starts)))
         notes = {i: own for i in tables if (own := self._stepper.notes(i, self._variables[i].shape[0], tables[i]))}
-        return State(trained, weights[1], notes, np.float32(0), np.False_), tree.map_structure(np.float32, dials)
+        scaler = self._network.loss_scaler
+        state = State(trained, weights[1], notes, [scaler.start()] if scaler else [], np.float32(0), np.False_)
+        return state, tree.map_structure(np.float32, dials)
 
     def _loop(self, state: State, dials: Dials, data: Batch, index: Tensor, rates: Tensor, span: Tensor) -> Any:
         def going(i: Tensor, state: State) -> Tensor:
             return (i < span[1]) & ops.any(ops.isfinite(state.loss))
 
+        first_scale = state.loss_scale
+
         def body(i: Tensor, state: State) -> tuple[Tensor, State]:
             batch = tree.map_structure(lambda rows: backend.take(rows, index[i]), data)
-            return i + 1, self._step(_rescaled(state), dials, rates[i], batch, ops.cast(span[0] + i + 1, "float32"))
+            if first_scale:
+                updates_made = i - (state.loss_scale[0].skipped - first_scale[0].skipped)
+                now = self._rates_at(rates, updates_made)
+            else:
+                now = rates[i]
+            return i + 1, self._step(_rescaled(state), dials, now, batch, ops.cast(span[0] + i + 1, "float32"))
 
         return backend.while_loop(going, body, (ops.zeros((), "int32"), state))
+
+    def _rates_at(self, rates: Tensor, position: Tensor) -> Tensor:
+        """The row of the table of rates at a position. Stacked trials each have a position of their own."""
+        if not self._stacked:
+            return rates[position]
+        return ops.take_along_axis(rates, position[None, :, None], axis=0)[0]
 
     def _steps(self, state: State, dials: Dials, rates: Tensor, batch: Batch, t: Tensor) -> State:
         def step(trial: tuple[State, Dials, Tensor]) -> State:
@@ -98,7 +123,11 @@ class Loop:
 
     def _one_step(self, state: State, dials: Dials, rates: Tensor, batch: Batch, t: Tensor) -> State:
         weights = self._unflattened([moved[0] for moved in state.trained]), state.untrained
-        loss, untrained, gradients, sparse = self._network.gradient(weights, batch)
+        scale = None
+        if state.loss_scale:
+            scale = state.loss_scale[0].scale
+            t = t - ops.cast(state.loss_scale[0].skipped, "float32")
+        loss, untrained, gradients, sparse = self._network.gradient(weights, batch, scale)
         stray = state.stray
         for i, (ids, values) in sparse.items():
             gradients[i] = Rows(ids, values, self._variables[i].shape[0])
@@ -114,7 +143,21 @@ class Loop:
                 )
         # A stacked trial goes on after it has diverged, so its loss must stay what shows that.
         loss = ops.cast(ops.mean(loss), "float32") + 0.0 * state.loss
-        return State(trained, untrained, notes, loss, stray)
+        stepped = State(trained, untrained, notes, state.loss_scale, loss, stray)
+        return self._unless_overflowed(state, stepped, listed) if state.loss_scale else stepped
+
+    def _unless_overflowed(self, before: State, after: State, gradients: Sequence[Tensor | Rows | None]) -> State:
+        """The state after a step with a scaled loss. If a gradient overflowed, the update is taken back."""
+        assert self._network.loss_scaler
+        values = [each.values if isinstance(each, Rows) else each for each in gradients if each is not None]
+        is_finite = ops.all(ops.stack([ops.all(ops.isfinite(each)) for each in values]))
+        trained, notes = tree.map_structure(
+            lambda new, old: ops.where(is_finite, new, old),
+            (after.trained, after.notes),
+            (before.trained, before.notes),
+        )
+        loss_scale = self._network.loss_scaler.next(before.loss_scale[0], is_finite)
+        return after._replace(trained=trained, notes=notes, loss_scale=[loss_scale])
 
 
 def _rescaled(state: State) -> State:

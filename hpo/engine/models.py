@@ -10,6 +10,9 @@ from hpo.data.encoded import Encoded
 from hpo.engine.rules import Tensor
 from hpo.workload import Workload
 
+VALIDATION_BATCH_SIZE = 4096
+"""These models score each row by itself, so the size changes only the speed."""
+
 
 def workload(data: Encoded, model: str, hidden: Sequence[int], embedding_dim: int, batch_size: int) -> Workload:
     losses = {
@@ -23,6 +26,7 @@ def workload(data: Encoded, model: str, hidden: Sequence[int], embedding_dim: in
         validation=data.validation,
         loss=losses[data.task],
         batch_size=batch_size,
+        validation_batch_size=VALIDATION_BATCH_SIZE,
     )
 
 

@@ -105,6 +105,11 @@ def take(rows: Tensor, index: Tensor) -> Tensor:
     return jnp.take(rows, index, axis=0, mode="clip")
 
 
+def observe(callback: Callable[[Any], None], value: Tensor) -> None:
+    """Has compiled code hand a value to Python each time that it runs."""
+    jax.debug.callback(callback, value)
+
+
 def vectorized(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     mapped: Callable[[Any], Any] = jax.vmap(function)
     return mapped

@@ -60,6 +60,11 @@ def take(rows: Tensor, index: Tensor) -> Tensor:
     return tf.gather(rows, index)
 
 
+def observe(callback: Callable[[Any], None], value: Tensor) -> None:
+    """Has a plain graph hand a value to Python each time that it runs."""
+    tf.numpy_function(callback, [value], [])
+
+
 def vectorized(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda stacked: tf.vectorized_map(function, stacked, warn=False)
 

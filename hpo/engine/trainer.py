@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from hpo.engine.backend import backend
-from hpo.engine.feed import batch_length, feed_of
+from hpo.engine.batches import batch_length
+from hpo.engine.feed import feed_of
+from hpo.engine.ids import IdCheck
 from hpo.engine.loop import Loop, Mode
 from hpo.engine.network import Network, Weights
-from hpo.engine.scoring import Metric, Scorer
-from hpo.errors import InputError
+from hpo.engine.scoring import Metric, scorer_of
+from hpo.errors import InputError, located
 from hpo.job import Curve, Job, Outcome, Report
 from hpo.optim.plan import Plan
 from hpo.workload import Workload
@@ -38,18 +40,22 @@ class Trainer:
         self.feed = feed_of(workload)
         with _naming_stray_ids():
             self.network = Network(workload, self.feed, seed)
-        self._metric, self._say = metric, say
+        self._say = say
         self._lock = threading.Lock()
         self._streams = False
         self._use(self._mode())
+        self._scorer = scorer_of(self.network, self.feed.validation, metric, self.mode)
         for index, kind in enumerate(self.network.kinds):
             if kind != "dense" and index not in self.network.tables:
                 say(
                     f"{self.network.model.trainable_variables[index].path} is also read whole, by a regularizer or "
                     "tied weights, so every row moves at every step, as under fit."
                 )
-        if isinstance(metric, str):
-            self._falling_back(lambda: self._score(self.network.start(seed), self.feed.search[:1]))
+        self._id_check = IdCheck(self.network, self.network.start(seed), not self.feed.fixed_shapes)
+        self._unchecked_training_ids = self._id_check.has_tables_without_sparse_gradients()
+        validation = self.feed.validation
+        with located("Workload.validation"):
+            self._id_check.require_in_range([*validation.search, *validation.unseen])
 
     def train(self, jobs: Sequence[Job], report: Report) -> list[Outcome]:
         """Several jobs are stacked. They must share their seed, their steps and their plans' structure."""
@@ -69,7 +75,6 @@ class Trainer:
     def _use(self, mode: Mode) -> None:
         self.mode = mode
         self._loops: dict[object, Loop] = {}
-        self._scorer = Scorer(self.network, self._metric, mode is not Mode.PLAIN, not self.feed.fixed_shapes)
 
     def _falling_back(self, work: Callable[[], Any]) -> Any:
         mode = self.mode
@@ -94,7 +99,7 @@ class Trainer:
 
     def _stops(self, steps: int) -> tuple[int, ...]:
         """The steps at which the curve is scored: up to ten, and fewer where scoring would slow a short run."""
-        affordable = steps * batch_length(self.feed.sample) // (10 * batch_length(self.feed.search[0]))
+        affordable = steps * batch_length(self.feed.sample) // (10 * self.feed.validation.search[0].rows)
         count = min(steps, int(np.clip(affordable, 2, 10)))
         return tuple(math.ceil(steps * (i + 1) / count) for i in range(count))
 
@@ -108,6 +113,9 @@ class Trainer:
         outcomes: dict[int, Outcome] = {}
         done = 0
         for segment in self.feed.segments(jobs[0].seed, stops):
+            if self._unchecked_training_ids:
+                with located("Workload.train"):
+                    self._id_check.require_in_range([segment])
             state, made = loop.advance(state, dials, plans, segment, done)
             done += made
             if np.any(state.stray):
@@ -124,23 +132,22 @@ class Trainer:
                     report(jobs[i].name, *curves[i][-1])
             if len(outcomes) == len(jobs):
                 break
+        self._unchecked_training_ids = False
         return [outcomes[i] for i in range(len(jobs))]
 
-    def _score(self, weights: Weights, batches: Sequence[Any]) -> float:
-        return self._scorer.value(self._scorer.evaluate(weights, batches))
-
     def _check(self, job: Job, weights: Weights, step: int, curve: Curve) -> Outcome | None:
-        """Adds to the curve, which is scored on the first validation batch. Gives the outcome if the job ends here."""
-        first = self._scorer.evaluate(weights, self.feed.search[:1])
+        """Adds to the curve, which is scored on the first validation rows. Gives the outcome if the job ends here."""
+        search = self.feed.validation.search
+        first = self._scorer.tally(weights, search[:1])
         value, groups = self._scorer.value(first), list[float]()
         if math.isfinite(value):
             curve.append((step, value))
             if step < job.steps:
                 return None if job.limits.passed(step, value) else Outcome("stopped", curve=curve)
             if job.unseen:
-                value, groups = self._scorer.with_groups(weights, self.feed.unseen)
-            elif len(self.feed.search) > 1:
-                value = self._scorer.value(first + self._scorer.evaluate(weights, self.feed.search[1:]))
+                value, groups = self._scorer.on_unseen_rows(weights)
+            elif len(search) > 1:
+                value = self._scorer.value(self._scorer.tally(weights, search[1:], first))
         if not math.isfinite(value):
             return Outcome("diverged", curve=curve, reason=f"validation result not finite at step {step}")
         return Outcome("complete", value, curve, groups=groups)

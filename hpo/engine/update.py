@@ -96,7 +96,7 @@ class Stepper:
         `notes` may be left empty. A loop that hands them back each step is spared work that grows with the tables.
         """
         gradients = [
-            gradient if kind == "dense" else _mapped(lambda values: values * dials.embedding_multiplier, gradient)
+            gradient if kind == "dense" else mapped(lambda values: values * dials.embedding_multiplier, gradient)
             for gradient, kind in zip(gradients, self.kinds, strict=True)
         ]
         if self._sums_first:
@@ -117,7 +117,8 @@ class Stepper:
         return moved, notes
 
 
-def _mapped(change: Callable[[Tensor], Tensor], gradient: Tensor | Rows | None) -> Tensor | Rows | None:
+def mapped(change: Callable[[Tensor], Tensor], gradient: Tensor | Rows | None) -> Tensor | Rows | None:
+    """A gradient with a function applied to its values, whether it is dense, sparse or absent."""
     if isinstance(gradient, Rows):
         return gradient._replace(values=change(gradient.values))
     return None if gradient is None else change(gradient)
@@ -132,13 +133,13 @@ def _clipped(gradients: Sequence[Tensor | Rows | None], clips: Numbers) -> Seque
 
     if "clipvalue" in clips:
         high = clips["clipvalue"]
-        gradients = [_mapped(lambda values: ops.minimum(ops.maximum(values, -high), high), g) for g in gradients]
+        gradients = [mapped(lambda values: ops.minimum(ops.maximum(values, -high), high), g) for g in gradients]
     if "clipnorm" in clips:
-        gradients = [_mapped(lambda values: values * scale([values], clips["clipnorm"]), g) for g in gradients]
+        gradients = [mapped(lambda values: values * scale([values], clips["clipnorm"]), g) for g in gradients]
     if "global_clipnorm" in clips:
         listed = [g.values if isinstance(g, Rows) else g for g in gradients if g is not None]
         shared = scale(listed, clips["global_clipnorm"])
-        gradients = [_mapped(lambda values: values * shared, g) for g in gradients]
+        gradients = [mapped(lambda values: values * shared, g) for g in gradients]
     return gradients
 
 

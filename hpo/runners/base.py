@@ -3,8 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
 
 from hpo.job import Job, Outcome, Report
+from hpo.runners.secrets import Masker
 
 
 @dataclass(frozen=True)
@@ -18,13 +21,26 @@ class Facts:
     stack: int = 1
     """How many jobs it can train as one."""
     versions: dict[str, str] = field(default_factory=dict)
+    has_unusable_gpu: bool = False
+    """Whether it trains on the CPU although the machine has a GPU."""
+    optimizer: dict[str, Any] | None = None
+    """The optimizer that the user's model was compiled with, as Keras serializes it, where that was asked for."""
 
 
 class Runner(ABC):
     """Made in the coordinator, where it must stay light; then pickled, and started in each worker process.
 
     Each is a dataclass with a `folder`, where the user's files are. On a cluster that is replaced by the node's copy.
+    A worker makes it the working directory.
     """
+
+    folder: Path
+    prints_in_worker: ClassVar[bool] = False
+    """Whether what the worker itself prints during a job is that job's log."""
+
+    def masker(self) -> Masker:
+        """What keeps secrets out of all text that comes from this runner."""
+        return Masker()
 
     @abstractmethod
     def start(self, say: Callable[[str], None]) -> Facts:

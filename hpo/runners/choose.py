@@ -1,24 +1,29 @@
 """From the `train` section to a runner, with every check that can be made before it starts."""
 
-import glob
+import itertools
 import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 from hpo import metrics, usercode
+from hpo.config import outputs
 from hpo.config.document import DEFAULTS, Config
 from hpo.config.schema import TRAINABLE
 from hpo.errors import InputError, suggest
+from hpo.optim import from_keras
 from hpo.optim.lowering import plan_of
-from hpo.runners import outside
-from hpo.runners.base import Runner
+from hpo.optim.rescale import says_its_length, shortened
+from hpo.readings.tracker import Goal
+from hpo.runners.base import Facts, Runner
 from hpo.runners.command import CommandRunner
 from hpo.runners.engine import BuiltIn, EngineRunner
 from hpo.runners.function import FunctionRunner
 from hpo.runners.rewriter import RewriterRunner
 from hpo.space.file import SpaceFile
 from hpo.space.spec import Train
+
+_CHECKPOINT_OPTIONS = ("model_dir", "train_dir", "checkpoint_dir", "ckpt_dir", "save_dir")
 
 
 def train_of(file: SpaceFile) -> Train:
@@ -28,8 +33,14 @@ def train_of(file: SpaceFile) -> Train:
     return file.spec.train
 
 
-def runner_of(file: SpaceFile, base: Config, seed: int, say: Callable[[str], None]) -> Runner:
-    train, metric = train_of(file), file.spec.metric
+def goal_of(file: SpaceFile) -> Goal:
+    metric = file.spec.metric
+    return Goal(metric.name, metric.sign, metric.pick, metric.decimal or "")
+
+
+def runner_of(file: SpaceFile, seed: int, say: Callable[[str], None]) -> Runner:
+    train, metric, base = train_of(file), file.spec.metric, file.config
+    _check_proxy(file, train)
     if base.schema.name == "rewriter" and train.on_engine:
         source = _built_in(file, base, "loss", say) if train.data else _reference(file)
         plan = plan_of(Config(DEFAULTS["keras"], "keras"))
@@ -44,22 +55,34 @@ def runner_of(file: SpaceFile, base: Config, seed: int, say: Callable[[str], Non
         return EngineRunner(_built_in(file, base, metric.name, say), file.folder, metric.name, seed, train.stack)
     if train.command:
         _check_command(file, train.command, base)
+        goal = goal_of(file)
         return CommandRunner(
-            train.command,
-            file.folder,
-            file.config_name,
-            metric.name,
-            metric.sign,
-            metric.pick,
-            metric.regex,
-            metric.file,
-            metric.events,
+            train.command, file.folder, file.config_name, goal, metric.regex, metric.file, metric.events
         )
     if train.keras:
-        return EngineRunner(_reference(file), file.folder, metric.name, seed, train.stack)
-    return FunctionRunner(
-        _reference(file), file.folder, file.config_name, base.schema, metric.name, metric.sign, metric.pick
-    )
+        if base.schema.name == "easyrec" and "schema_" not in file.spec.model_fields_set:
+            say(f"{file.spec.config} is an EasyRec config, so the model trains with EasyRec's maths, not with Keras's.")
+        reads_optimizer = file.config_path is None
+        return EngineRunner(_reference(file), file.folder, metric.name, seed, train.stack, reads_optimizer)
+    return FunctionRunner(_reference(file), file.folder, file.config_name, base.schema, goal_of(file))
+
+
+def use_compiled_optimizer(file: SpaceFile, facts: Facts, say: Callable[[str], None]) -> None:
+    """Makes the optimizer that the user's model was compiled with the baseline, where the runner found one."""
+    if facts.optimizer:
+        with file.at("train", "keras"):
+            file.use_default_config(from_keras.config_text(facts.optimizer, file.schema.name))
+        say("The baseline is the optimizer that the model is compiled with.")
+
+
+def _check_proxy(file: SpaceFile, train: Train) -> None:
+    if file.spec.proxy_steps is None:
+        return
+    steps = file.length.steps
+    with file.at("proxy_steps"):
+        if not train.is_told_steps and not says_its_length(file.config):
+            raise InputError('nothing would tell the command to end sooner. Pass it "{steps}".')
+        shortened(file.config, steps, file.spec.proxy_steps)
 
 
 def _reference(file: SpaceFile) -> str:
@@ -68,14 +91,6 @@ def _reference(file: SpaceFile) -> str:
     with file.at("train", train.runner):
         usercode.split(reference, file.folder)
     return reference
-
-
-def named_data(file: SpaceFile, base: Config) -> str:
-    """A hash of the local files that a pipeline names as its input."""
-    patterns = [base.get(key, "") for key in ("train_input_path", "eval_input_path")]
-    parts = [part for pattern in patterns for part in str(pattern).split(",") if part]
-    found = sorted(file.folder / name for part in parts for name in glob.glob(part, root_dir=file.folder))  # noqa: PTH207
-    return outside.digest(filter(Path.is_file, found)) if found else ""
 
 
 def _built_in(file: SpaceFile, base: Config, name: str, say: Callable[[str], None]) -> BuiltIn:
@@ -104,14 +119,9 @@ def _check_command(file: SpaceFile, command: list[str], base: Config) -> None:
         program = str(file.folder / command[0]) if "/" in command[0] else command[0]
         if command[0] != "{python}" and not shutil.which(program):
             raise InputError(f'cannot find the program {command[0]}. For opt-hpo\'s own Python, write "{{python}}".')
-        if not (base.steps or file.spec.steps) and any("{steps}" in argument for argument in command):
+        if not file.length.steps and any("{steps}" in argument for argument in command):
             raise InputError("it uses {steps}, but the config does not say how many a run has. Add steps: N.")
-        own = base.get("model_dir", "", last=True)
-        for argument in command[1:] if own else ():
-            if (file.folder / argument.rpartition("=")[2]).resolve() == (file.folder / str(own)).resolve():
-                raise InputError(
-                    f'{argument} is your own model_dir, which trials would overwrite. Use "{{trial_dir}}".'
-                )
+        _check_output_folders(command, base, file.folder)
     metric = file.spec.metric
     for key in metric.sources:
         with file.at("metric", key):
@@ -119,6 +129,28 @@ def _check_command(file: SpaceFile, command: list[str], base: Config) -> None:
                 _check_regex(metric.regex)
             elif Path(place := getattr(metric, key)).is_absolute() or ".." in Path(place).parts:
                 raise InputError("it must lie in the trial's own folder, or trials would read each other's results.")
+
+
+def _check_output_folders(command: list[str], base: Config, folder: Path) -> None:
+    """Refuses a command that would have all trials write to one folder: the user's own, or one to resume from."""
+    own = {(folder / path).resolve(): address[-1][0] for address, path in outputs.outputs_of(base.tree)}
+    options = []
+    for previous, argument in itertools.pairwise(command):
+        name, equals, value = argument.rpartition("=")
+        option = name if equals else previous if previous.startswith("-") else ""
+        options.append((option.lstrip("-").replace("-", "_"), value))
+    has_data_folders = any(outputs.DATA_SPLIT_FOLDER.fullmatch(option) for option, _ in options)
+    for option, value in options:
+        if "{" in value or value.startswith("-") or not value:
+            continue
+        if field := own.get((folder / value).resolve()):
+            raise InputError(f'{value} is your own {field}, which trials would overwrite. Use "{{trial_dir}}".')
+        is_input = value.endswith("/.") or (option == "train_dir" and has_data_folders)
+        if option in _CHECKPOINT_OPTIONS and not is_input:
+            raise InputError(
+                f"with --{option} {value}, every trial would write to that one folder, and could resume from another's "
+                'checkpoint. Use "{trial_dir}". If the trainer only reads the folder, end its name with "/.".'
+            )
 
 
 def _check_regex(pattern: str) -> None:

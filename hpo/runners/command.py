@@ -1,56 +1,64 @@
 """Trains by running the user's own trainer, unmodified."""
 
 import contextlib
-import math
 import os
 import re
+import select
 import signal
 import subprocess
 import sys
-import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from hpo.config.schema import bundled
 from hpo.errors import InputError, suggest
 from hpo.job import LOG, Job, Outcome, Report
-from hpo.runners import outside, sources
+from hpo.readings.names import Reading
+from hpo.readings.printed import Printed
+from hpo.readings.sources import Events, JsonFile, Source
+from hpo.readings.tracker import Goal, Tracker
+from hpo.runners import endings, trial_folder
 from hpo.runners.base import Facts, Runner
-from hpo.runners.secrets import copy_masked, secrets_of
+from hpo.runners.logs import CHUNK_BYTES, Log
+from hpo.runners.secrets import Masker
 
 POLL_SECONDS = 0.1
 GRACE_SECONDS = 2.0
+GATHER_SECONDS = 0.001
+SMALL_CHUNK_BYTES = 1 << 14
+LINES_OF_AN_ERROR = 200
+"""How far from the end of a log the start of a traceback is looked for."""
 
 
 @dataclass
 class CommandRunner(Runner):
+    """`regex`, `file` and `events` are the space file's keys under `metric`."""
+
     command: Sequence[str]
     folder: Path
     config_name: str
-    metric: str
-    sign: int = 1
-    pick: str = "last"
+    goal: Goal
     regex: str | None = None
     file: str | None = None
     events: str | None = None
 
+    def masker(self) -> Masker:
+        return Masker(self.command)
+
     def start(self, say: Callable[[str], None]) -> Facts:
-        self._copier = ThreadPoolExecutor(max_workers=64)
         if self.events:
             bundled("events")
-        named = [self.folder / argument.rpartition("=")[2] for argument in self.command if len(argument) < 255]
-        # Its script and data, but not what it may write itself.
-        inputs = [path for path in named if path.suffix not in (".log", ".txt", ".json", ".jsonl") and path.is_file()]
-        return Facts({"command": f"{list(self.command)} {outside.digest(inputs)}"})
+        self._masker = self.masker()
+        return Facts({"command": str(list(self.command))})
 
     def run(self, jobs: Sequence[Job], report: Report) -> list[Outcome]:
-        return [self._run(job, outside.Progress(job, report, self.sign, self.pick)) for job in jobs]
+        return [self._run(job, Tracker(job, report, self.goal)) for job in jobs]
 
-    def _run(self, job: Job, progress: outside.Progress) -> Outcome:
-        config, _ = outside.prepare(job, self.config_name)
-        values = {
+    def _run(self, job: Job, tracker: Tracker) -> Outcome:
+        config, _ = trial_folder.prepare(job, self.config_name)
+        placeholders = {
             "config": config,
             "trial_dir": job.dir,
             "seed": job.seed,
@@ -59,42 +67,51 @@ class CommandRunner(Runner):
         }
 
         def fill(text: str) -> str:
-            return re.sub(r"\{(\w+)\}", lambda name: str(values.get(name[1], name[0])), text)
+            return re.sub(r"\{(\w+)\}", lambda name: str(placeholders.get(name[1], name[0])), text)
 
-        source: sources.Source = sources.Output(job.dir / LOG, self.metric, self.regex)
+        source: Source
         if self.file:
-            source = sources.JsonFile(job.dir / fill(self.file))
-        if self.events:
-            source = sources.Events(job.dir / fill(self.events), self.metric)
-        seen: dict[str, float] = {}
+            source = JsonFile(self.goal.metric, job.dir / fill(self.file))
+        elif self.events:
+            source = Events(self.goal.metric, job.dir / fill(self.events))
+        else:
+            source = Printed(self.goal.metric, self.regex, needs_every_value=self.goal.pick == "best")
+        log = job.dir / LOG
+        with _Command([fill(argument) for argument in self.command], self.folder) as command:
+            status = _follow(command, Log(log, self._masker), source, tracker)
+        return self._outcome(status, log, source, tracker)
 
-        def read(ended: bool) -> bool:
-            for name, step, value in source.read(ended):
-                seen[name] = value
-                if name == self.metric:
-                    progress.add(step, value)
-            return progress.verdict is None
+    def _outcome(self, status: int | None, log: Path, source: Source, tracker: Tracker) -> Outcome:
+        if tracker.early_end and status != 0:
+            return tracker.early_end
+        assert status is not None
+        if endings.is_from_outside(status):
+            return Outcome("failed", curve=tracker.curve, reason=endings.described(status), was_killed=True)
+        if source.is_loss_nan and not tracker.early_end:
+            return Outcome("diverged", curve=tracker.curve, reason="the last loss was nan")
+        if status == 0 and tracker.has_readings:
+            return tracker.finished(source.extent)
+        output = trial_folder.tail(log, LINES_OF_AN_ERROR)
+        cause = endings.described(status) if status else self._not_found(source, tracker, output)
+        return endings.after_error(cause, endings.last_words(output), tracker.curve)
 
-        status = self._watch([fill(argument) for argument in self.command], job.dir / LOG, read)
-        if progress.verdict and status != 0:
-            return progress.verdict
-        if status:
-            cause = f"ended by {signal.Signals(-status).name}" if status < 0 else f"exit status {status}"
-            return outside.crashed(job, cause, progress.curve)
-        if math.isnan(seen.get("loss", 0)) and not progress.verdict:
-            return Outcome("diverged", curve=progress.curve, reason="the last loss was nan")
-        if self.metric not in seen:
-            where = self.file or self.events or ("lines that match metric.regex" if self.regex else "its output")
-            hint = suggest(self.metric, seen, "Names found")
-            return outside.crashed(job, f"found no {self.metric} in {where}. {hint}", [])
-        return progress.finished()
+    def _not_found(self, source: Source, tracker: Tracker, output: str) -> str:
+        if tracker.selection:
+            return f"it did not report {self.goal.metric} as the baseline did: {tracker.selection.line}"
+        if isinstance(source, Printed):
+            source.note_names(output)
+        where = self.file or self.events or ("lines that match metric.regex" if self.regex else "its output")
+        return f"found no {self.goal.metric} in {where}. {suggest(self.goal.metric, source.names, 'Names found')}"
 
-    def _watch(self, command: list[str], log: Path, read: Callable[[bool], bool]) -> int | None:
-        """Runs the command while `read` says to go on. Gives its exit status, or None where it was stopped."""
+
+class _Command:
+    """A running command. Leaving the `with` block ends it, and any children that it left behind."""
+
+    def __init__(self, arguments: list[str], folder: Path) -> None:
         try:
-            process = subprocess.Popen(
-                command,
-                cwd=self.folder,
+            self._process = subprocess.Popen(
+                arguments,
+                cwd=folder,
                 env=os.environ | {"PYTHONUNBUFFERED": "1"},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -102,24 +119,63 @@ class CommandRunner(Runner):
                 process_group=0,
             )
         except OSError as error:
-            raise InputError(f"train.command: cannot run {command[0]}: {error.strerror}.") from None
-        assert process.stdout
-        copying = self._copier.submit(copy_masked, process.stdout, log.open("ab"), secrets_of(os.environ))
-        waiter = threading.Thread(target=process.wait, daemon=True)
-        waiter.start()
-        try:
-            while waiter.is_alive() and read(False):
-                waiter.join(POLL_SECONDS)
-            status = process.returncode
-        finally:
-            # Also after it has ended by itself: it may have left children behind.
-            for ending in (signal.SIGTERM, signal.SIGKILL):
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, ending)
-                waiter.join(GRACE_SECONDS)
-        # A child that left the group may hold the output open.
-        with contextlib.suppress(TimeoutError):
-            copying.result(GRACE_SECONDS)
-        if status is not None:
-            read(True)
-        return status
+            raise InputError(f"train.command: cannot run {arguments[0]}: {error.strerror}.") from None
+        assert self._process.stdout
+        self._output = self._process.stdout
+        self.is_output_open = True
+
+    def __enter__(self) -> _Command:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.signal_group(signal.SIGKILL)
+        self._process.wait()
+        self._output.close()
+
+    @property
+    def status(self) -> int | None:
+        return self._process.poll()
+
+    def read(self) -> bytes:
+        """The output that is waiting, or that comes within `POLL_SECONDS`."""
+        if not self.is_output_open:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(POLL_SECONDS)
+            return b""
+        readable, _, _ = select.select([self._output], [], [], POLL_SECONDS)
+        if not readable:
+            return b""
+        chunk = os.read(self._output.fileno(), CHUNK_BYTES)
+        if 0 < len(chunk) < SMALL_CHUNK_BYTES:
+            # Lines are far cheaper to read many at a time, so a trainer that prints fast is given a moment.
+            time.sleep(GATHER_SECONDS)
+        self.is_output_open = bool(chunk)
+        return chunk
+
+    def signal_group(self, ending: signal.Signals) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, ending)
+
+
+def _follow(command: _Command, log: Log, source: Source, tracker: Tracker) -> int | None:
+    """Logs and reads a command until it ends, or should. Gives its exit status, or None where it was stopped."""
+
+    def track(readings: Iterable[Reading]) -> None:
+        for reading in readings:
+            tracker.add(reading)
+
+    polled_at = 0.0
+    while (status := command.status) is None and not tracker.early_end:
+        track(source.take(log.write(command.read())))
+        if time.monotonic() >= polled_at + POLL_SECONDS:
+            track(source.poll(has_ended=False))
+            polled_at = time.monotonic()
+
+    # Children may be left even after it has ended by itself, and one that left the group may hold the output open.
+    command.signal_group(signal.SIGTERM)
+    grace_ends = time.monotonic() + GRACE_SECONDS
+    while (command.is_output_open or command.status is None) and time.monotonic() < grace_ends:
+        track(source.take(log.write(command.read())))
+    track(source.take(log.close()))
+    track(source.poll(has_ended=True))
+    return status

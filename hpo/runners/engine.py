@@ -33,12 +33,15 @@ class EngineRunner(Runner):
     metric: str
     seed: int
     stack: int | None = None
+    reads_optimizer: bool = False
+    """Whether the baseline is the optimizer that the model was compiled with, if it was."""
 
     def start(self, say: Callable[[str], None]) -> Facts:
         import keras
 
         from hpo.engine import models
         from hpo.engine.backend import backend
+        from hpo.engine.compiled import described
 
         backend.use_cores(machine.cores())
         self._say, self._is_out_of_memory = functools.cache(say), backend.is_out_of_memory
@@ -66,6 +69,8 @@ class EngineRunner(Runner):
             embeddings=any(kind != "dense" for kind in network.kinds),
             stack=self._stack,
             versions={"keras": keras.__version__},
+            has_unusable_gpu=bool(machine.gpus()) and not gpu,
+            optimizer=described(network.optimizer) if self.reads_optimizer and network.optimizer else None,
         )
 
     def _engine(self, workload: Workload, metric: Any) -> Any:
@@ -86,6 +91,8 @@ class EngineRunner(Runner):
                 raise RunError(
                     "one trial does not fit in the device's memory. Use a smaller batch or model."
                 ) from error
+            if len(jobs) == 1 and isinstance(self.source, str):
+                raise usercode.fault(error, self.source, self.folder) from error
             if len(jobs) == 1:
                 raise
             self._stack = (1 << (len(jobs) - 1).bit_length()) // 2 if self._is_out_of_memory(error) else 1

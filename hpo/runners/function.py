@@ -1,10 +1,9 @@
 """Trains by calling the user's function, in any framework."""
 
-import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import chdir, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import chdir
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,13 @@ from hpo import usercode
 from hpo.config.document import Config
 from hpo.config.schema import Schema
 from hpo.errors import InputError, suggest
-from hpo.job import LOG, Job, Outcome, Report
-from hpo.runners import outside
+from hpo.job import Job, Outcome, Report
+from hpo.readings.choice import preference
+from hpo.readings.counter import StepCounter
+from hpo.readings.names import Reading, Series, series_of
+from hpo.readings.numbers import Number
+from hpo.readings.tracker import Goal, Tracker
+from hpo.runners import endings, trial_folder
 from hpo.runners.base import Facts, Runner
 
 
@@ -37,14 +41,22 @@ class Trial:
     steps: int
     seed: int
     dir: Path
-    _progress: outside.Progress | None = field(default=None, repr=False)
+    _tracker: Tracker | None = field(default=None, repr=False)
+    _counter: StepCounter = field(default_factory=StepCounter, repr=False)
 
     def report(self, step: int, value: float) -> None:
         """Records the metric so far. Does not return when the trial has diverged, or has no chance of winning."""
-        if self._progress:
-            self._progress.add(int(step), float(value))
-            if self._progress.verdict:
-                raise _Ended
+        if self._tracker is None:
+            return
+        self._counter.see_step(int(step))
+        self._counter.see_value()
+        self._tracker.add(Reading(Series(), self._counter.step, Number(float(value)), ""))
+        if self._tracker.early_end:
+            raise _Ended
+
+    def __reduce__(self) -> tuple[type[Trial], tuple[Config, int, int, Path]]:
+        """A trial may be handed to a child process. Only the function's own process can report."""
+        return Trial, (self.config, self.steps, self.seed, self.dir)
 
 
 @dataclass
@@ -53,61 +65,71 @@ class FunctionRunner(Runner):
     folder: Path
     config_name: str
     schema: Schema
-    metric: str
-    sign: int
-    pick: str
+    goal: Goal
+
+    prints_in_worker = True
 
     def start(self, say: Callable[[str], None]) -> Facts:
         self._function = usercode.load(self.reference, self.folder)
         if not callable(self._function):
             raise InputError(f"{self.reference} is not a function. It must take an hpo.Trial, and return the metric.")
-        file, name = usercode.split(self.reference, self.folder)
-        return Facts({"function": f"{name} {outside.digest([file])}"})
+        return Facts({"function": usercode.split(self.reference, self.folder)[1]})
 
     def run(self, jobs: Sequence[Job], report: Report) -> list[Outcome]:
-        return [self._run(job, outside.Progress(job, report, self.sign, self.pick)) for job in jobs]
+        return [self._run(job, Tracker(job, report, self.goal)) for job in jobs]
 
-    def _run(self, job: Job, progress: outside.Progress) -> Outcome:
-        _, text = outside.prepare(job, self.config_name)
-        with _printing_to(job.dir / LOG), chdir(self.folder):
+    def _run(self, job: Job, tracker: Tracker) -> Outcome:
+        _, text = trial_folder.prepare(job, self.config_name)
+        counter = StepCounter()
+        trial = Trial(Config(text, self.schema), job.steps, job.seed, job.dir, tracker, counter)
+        try:
+            with chdir(self.folder):
+                returned = self._function(trial)
+        except _Ended:
+            assert tracker.early_end
+            return tracker.early_end
+        except (Exception, SystemExit, KeyboardInterrupt) as error:
+            return _after_exception(error, tracker)
+        finally:
+            sys.stdout.flush()
+            sys.stderr.flush()
+        if returned is not None or not tracker.has_readings:
             try:
-                returned = self._function(Trial(Config(text, self.schema), job.steps, job.seed, job.dir, progress))
-            except _Ended:
-                assert progress.verdict
-                return progress.verdict
-            except (Exception, SystemExit) as error:
-                traceback.print_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
-                sys.stderr.flush()
-                return outside.crashed(job, f"{type(error).__name__}: {error}"[:300], progress.curve)
-        return self._outcome(returned, progress)
+                value, line = self._result(returned)
+            except InputError as error:
+                return Outcome("failed", reason=str(error))
+            tracker.add(Reading(Series(), job.steps, Number(value), line))
+        return tracker.finished(counter.extent)
 
-    def _outcome(self, returned: Any, progress: outside.Progress) -> Outcome:
+    def _result(self, returned: Any) -> tuple[float, str]:
+        """The metric in what the function returned. Of several values, also which one that is."""
+        line = ""
         if isinstance(returned, Mapping):
-            if self.metric not in returned:
-                hint = suggest(self.metric, map(str, returned), "It returned")
-                return Outcome("failed", reason=f"the function returned no {self.metric}. {hint}")
-            returned = returned[self.metric]
-        if returned is not None or not progress.curve:
-            try:
-                value = float(returned)
-            except TypeError, ValueError:
-                return Outcome("failed", reason=f"the function returned {returned!r:.60}. Make it return the metric.")
-            progress.add(progress.job.steps, value)
-        return progress.finished()
+            key = self._key_in(returned)
+            returned, line = returned[key], f"{key}, of the values that the function returned"
+        try:
+            return float(returned), line
+        except TypeError, ValueError:
+            raise InputError(f"the function did not return the metric, but {returned!r}") from None
+
+    def _key_in(self, returned: Mapping[Any, Any]) -> Any:
+        """As in a command's output, `val_loss` comes before `loss`."""
+        metric = self.goal.metric
+        ranks = {key: preference(series) for key in returned if (series := series_of(metric, str(key), Series()))}
+        if not ranks:
+            raise InputError(f"the function returned no {metric}. {suggest(metric, map(str, returned), 'It returned')}")
+        first, *others = (key for key, rank in ranks.items() if rank == min(ranks.values()))
+        if others:
+            raise InputError(f"both {first} and {others[0]} could be {metric}. Name one of them in metric.")
+        return first
 
 
-@contextmanager
-def _printing_to(log: Path) -> Iterator[None]:
-    """Redirects the descriptors themselves, to catch native code and child processes too."""
-    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
-    try:
-        with log.open("ab") as file:
-            for descriptor in saved:
-                os.dup2(file.fileno(), descriptor)
-        yield
-    finally:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        for descriptor, original in saved.items():
-            os.dup2(original, descriptor)
-            os.close(original)
+def _after_exception(error: BaseException, tracker: Tracker) -> Outcome:
+    own_frames = error.__traceback__ and error.__traceback__.tb_next
+    traceback.print_exception(type(error), error, own_frames)
+    message = f"{type(error).__name__}: {error}"
+    # A signal handler's `sys.exit(143)`, or a child of `subprocess.run(check=True)` that was killed.
+    status = error.code if isinstance(error, SystemExit) else getattr(error, "returncode", None)
+    if isinstance(error, KeyboardInterrupt) or (isinstance(status, int) and endings.is_from_outside(status)):
+        return Outcome("failed", curve=tracker.curve, reason=message, was_killed=True)
+    return endings.after_error(message, message, tracker.curve)

@@ -7,10 +7,12 @@ import os
 import re
 import shutil
 import socket
+import stat
 import tempfile
 import threading
 import time
 from collections.abc import Callable
+from fnmatch import fnmatch
 from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any, Self
@@ -25,6 +27,8 @@ from hpo.search.pool import Pool
 from hpo.search.process import Handle, Process
 from hpo.space.spec import Train
 
+_NOT_SHIPPED = (".?*", "venv", "__pycache__")
+
 SURVEY_SECONDS = 2.0
 MOST_BYTES = 1 << 20
 """Of the end of a trial's log, that come back from its node."""
@@ -33,8 +37,11 @@ MOST_BYTES = 1 << 20
 class Host:
     """The actor. There is no shared disk, so it moves each job into a folder of the node, and sends its log back."""
 
-    def __init__(self, on_engine: bool, kept: list[str]) -> None:
-        self._process, self._kept = Process(on_engine, fills_machine=True), kept
+    def __init__(self, on_engine: bool, on_cpu: bool, kept: list[str], programs: list[str]) -> None:
+        """`programs` are the project's executable files. Ray unpacks the project without their run bit."""
+        for program in filter(Path.is_file, map(Path, programs)):
+            program.chmod(program.stat().st_mode | stat.S_IXUSR)
+        self._process, self._kept = Process(on_engine, fills_machine=on_cpu), kept
         self._folder = Path(tempfile.mkdtemp(prefix="opt-hpo-"))
 
     def send(self, kind: str, content: Any) -> None:
@@ -133,7 +140,8 @@ class Cluster(Pool):
         inside = [f"/{self._left_out.relative_to(self._folder)}"] if self._left_out.is_relative_to(self._folder) else []
         # Data is often ignored by git, and the nodes need it all the same.
         os.environ.setdefault("RAY_RUNTIME_ENV_IGNORE_GITIGNORE", "1")
-        shipped = {"working_dir": str(self._folder), "excludes": [".?*", "venv", "__pycache__", *inside]}
+        shipped = {"working_dir": str(self._folder), "excludes": [*_NOT_SHIPPED, *inside]}
+        self._programs = _programs_in(self._folder, self._left_out)
         try:
             ray.init(self._address, runtime_env=shipped, log_to_driver=False, logging_level=logging.ERROR)
         except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
@@ -146,6 +154,11 @@ class Cluster(Pool):
         ray.wait(ending, num_returns=len(ending), timeout=10)
         ray.shutdown()
 
+    def _move_to_cpu(self) -> None:
+        while self._workers:
+            self._workers.pop().end()
+        self._unit, self._surveyed = "CPU", 0.0
+
     def _shared(self, runner: Runner) -> object:
         """Through Ray's object store, so that the data reaches each node once."""
         return ray.put(runner)
@@ -154,10 +167,24 @@ class Cluster(Pool):
         if time.monotonic() > self._surveyed + SURVEY_SECONDS:
             self._surveyed = time.monotonic()
             actor = ray.remote(num_cpus=1, num_gpus=int(self._unit == "GPU"), max_concurrency=3)(Host)
+            arguments = self._on_engine, self._unit == "CPU", self._kept, self._programs
             for _ in range((self._wanted or int(ray.cluster_resources().get(self._unit, 1))) - len(self._workers)):
-                self._workers.append(_Remote(lambda: actor.remote(self._on_engine, self._kept)))
+                self._workers.append(_Remote(lambda: actor.remote(*arguments)))
                 self._workers[-1].send("start", self._start)
         return super()._listen(SURVEY_SECONDS if seconds is None else min(seconds, SURVEY_SECONDS))
+
+
+def _programs_in(folder: Path, left_out: Path) -> list[str]:
+    """The executable files that go to the nodes, by their paths inside the folder."""
+    programs = []
+    for parent, subfolders, files in folder.walk():
+        subfolders[:] = [
+            name
+            for name in subfolders
+            if parent / name != left_out and not any(fnmatch(name, pattern) for pattern in _NOT_SHIPPED)
+        ]
+        programs += [parent / name for name in files if os.access(parent / name, os.X_OK)]
+    return [str(program.relative_to(folder)) for program in programs]
 
 
 def _require_listening(address: str) -> None:

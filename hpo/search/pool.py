@@ -1,40 +1,42 @@
 """Starts workers, hands them jobs, and replaces those that die or overrun."""
 
-import signal
+import dataclasses
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import wait
 from typing import Self
 
 from hpo import machine
 from hpo.errors import RunError
-from hpo.job import Job, Outcome, Report
+from hpo.job import Extent, Job, Outcome, Report
+from hpo.runners import endings
 from hpo.runners.base import Facts, Runner
 from hpo.search.process import Handle, Process
 from hpo.space.spec import Train
+
+MOST_ATTEMPTS = 3
+"""How often a job is started before its failure stands."""
+MOST_FALSE_STARTS = 3
+"""How often, for each worker, one may be lost before it was ready, with none becoming ready in between."""
 
 
 class Pool:
     """The engine on a CPU is one process with a thread a core. Anything else is a process a trial, and a GPU."""
 
     def __init__(self, train: Train, workers: int | None, say: Callable[[str], None], report: Report) -> None:
-        self._say, self._report, self._limit = say, report, train.trial_timeout
+        self._say, self._report = say, report
         self._on_engine, self._wanted = train.on_engine, workers
         self._waiting: list[Job] = []
-        self._retried: set[str] = set()
+        self._jobs: dict[str, Job] = {}
+        self._attempts: Counter[str] = Counter()
         self._notes: set[str] = set()
         self._workers: list[Handle] = []
         self._threads = self._stack = 1
         self._false_starts = 0
 
     def __enter__(self) -> Self:
-        gpus = machine.gpus()
-        count = self._wanted or max(len(gpus), 1)
-        if self._on_engine and not gpus:
-            self._threads, count = self._wanted or machine.cores(), 1
-        # A single worker keeps every GPU: the user's trainer may use them all.
-        own = [gpus[i % len(gpus)] if gpus and count > 1 else None for i in range(count)]
-        self._workers = [Process(self._on_engine, self._threads >= machine.cores(), gpu) for gpu in own]
+        self._hire(machine.gpus())
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -43,13 +45,12 @@ class Pool:
 
     def start(self, runner: Runner) -> Facts:
         """Waits until the first worker is ready."""
-        self._start = self._shared(runner)
-        for worker in self._workers:
-            worker.send("start", self._start)
-        while not (ready := [worker.facts for worker in self._workers if worker.facts]):
-            self._listen(None)
-        self._stack = ready[0].stack
-        return ready[0]
+        facts = self._first_ready(runner)
+        if facts.has_unusable_gpu:
+            self._move_to_cpu()
+            facts = self._first_ready(runner)
+        self._stack = facts.stack
+        return facts
 
     @property
     def slots(self) -> int:
@@ -61,25 +62,87 @@ class Pool:
         return self.slots * self._stack * (2 if self._on_engine else 1)
 
     def submit(self, jobs: Sequence[Job]) -> None:
+        self._jobs |= {job.name: job for job in jobs}
         self._waiting += jobs
         self._hand_out()
 
     def finished(self, deadline: float | None) -> dict[str, Outcome]:
         """Waits for the next outcomes, by job name. Gives none once `time.monotonic()` has passed the deadline."""
         while deadline is None or time.monotonic() < deadline:
-            ends = [worker.since + self._limit for worker in self._workers if worker.jobs and self._limit] + [deadline]
-            soonest = min((end for end in ends if end is not None), default=None)
-            outcomes = self._listen(None if soonest is None else max(soonest - time.monotonic(), 0))
-            for worker in self._workers:
-                if self._limit and worker.jobs and time.monotonic() >= worker.since + self._limit:
-                    self._replace(worker)
-                    reason = f"over the trial_timeout of {self._limit:g} s"
-                    for name in worker.jobs:
-                        outcomes[name] = Outcome("stopped", None, worker.curves[name], reason, seconds=self._limit)
+            ends = [end for end in (deadline, *map(_time_limit_ends, self._workers)) if end is not None]
+            seconds = max(min(ends) - time.monotonic(), 0) if ends else None
+            outcomes = self._listen(seconds) | self._stop_overruns()
+            outcomes = {name: outcome for name, outcome in outcomes.items() if not self._is_retried(name, outcome)}
             self._hand_out()
             if outcomes:
-                return outcomes
+                return {name: self._final(name, outcome) for name, outcome in outcomes.items()}
         return {}
+
+    def running_seconds(self) -> dict[str, float]:
+        """For how long each job that a worker holds has been running."""
+        return {name: time.monotonic() - worker.since for worker in self._workers for name in worker.jobs}
+
+    def cancel(self) -> None:
+        """Drops every job that has not finished, and replaces the workers that held one."""
+        self._waiting.clear()
+        for worker in [worker for worker in self._workers if worker.jobs]:
+            self._replace(worker)
+
+    def _hire(self, gpus: Sequence[str]) -> None:
+        """Starts the worker processes, for these GPUs or for the CPU."""
+        count = self._wanted or max(len(gpus), 1)
+        if self._on_engine and not gpus:
+            self._threads, count = self._wanted or machine.cores(), 1
+        fills_machine = not gpus and self._threads >= machine.cores()
+        # A single worker keeps every GPU: the user's trainer may use them all.
+        own = [gpus[i % len(gpus)] if gpus and count > 1 else None for i in range(count)]
+        self._workers = [Process(self._on_engine, fills_machine, gpu) for gpu in own]
+
+    def _move_to_cpu(self) -> None:
+        """Replaces the workers for the GPUs, which cannot use them, with workers for all of the cores."""
+        while self._workers:
+            self._workers.pop().end()
+        self._hire([])
+
+    def _first_ready(self, runner: Runner) -> Facts:
+        self._start = self._shared(runner)
+        for worker in self._workers:
+            worker.send("start", self._start)
+        while not (ready := [worker.facts for worker in self._workers if worker.facts]):
+            self._listen(None)
+        return ready[0]
+
+    def _stop_overruns(self) -> dict[str, Outcome]:
+        outcomes = {}
+        for worker in self._workers:
+            end = _time_limit_ends(worker)
+            if end is not None and time.monotonic() >= end:
+                self._replace(worker)
+                for name, job in worker.jobs.items():
+                    assert job.time_limit
+                    seconds, reason = job.time_limit
+                    outcomes[name] = Outcome("stopped", None, worker.curves[name], reason, seconds=seconds)
+        return outcomes
+
+    def _is_retried(self, name: str, outcome: Outcome) -> bool:
+        """Queues a job again if its outcome says nothing about its config, and says whether it did."""
+        job = self._jobs[name]
+        ended_short = outcome.state == "stopped" and outcome.extent != Extent()
+        is_mishap = outcome.was_killed or (job.is_known_to_work and (outcome.state == "failed" or ended_short))
+        self._attempts[name] += 1
+        if not is_mishap or self._attempts[name] >= MOST_ATTEMPTS:
+            return False
+        cause = outcome.reason.partition("\n")[0]
+        self._say(f"Trial {name} did not finish ({cause}), so it runs again.")
+        self._waiting.insert(0, job)
+        return True
+
+    def _final(self, name: str, outcome: Outcome) -> Outcome:
+        del self._jobs[name]
+        attempts = self._attempts.pop(name)
+        if not outcome.was_killed:
+            return outcome
+        return dataclasses.replace(outcome, reason=f"killed {attempts} times (out of memory?): {outcome.reason}")
 
     def _shared(self, runner: Runner) -> object:
         """What starts a worker."""
@@ -122,31 +185,29 @@ class Pool:
         return outcomes
 
     def _died(self, worker: Handle) -> dict[str, Outcome]:
-        """Jobs that were killed from outside, or that may be innocent of a neighbour's crash, get one more try."""
+        """The outcomes of a dead worker's jobs. Where it held several, any of them may be innocent of the crash."""
         status, printed = self._replace(worker, grace=1)
-        if status is None:
-            self._say("A worker's node is gone. Its trials run again on another.")
-            self._waiting[:0] = worker.jobs.values()
-            return {}
-        cause = f"ended by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
+        is_from_outside = status is None or endings.is_from_outside(status)
+        cause = "its node is gone" if status is None else f"its worker is gone: {endings.described(status)}"
         if worker.facts is None:
             self._false_starts += 1
-            if status == -signal.SIGKILL and self._false_starts <= 2 * len(self._workers):
+            if is_from_outside and self._false_starts <= MOST_FALSE_STARTS * len(self._workers):
                 return {}
-            raise RunError(f"a worker {cause} before it was ready. It printed:\n{printed}")
-        outcomes = {}
-        for name, job in worker.jobs.items():
-            if name not in self._retried and (status == -signal.SIGKILL or len(worker.jobs) > 1):
-                self._retried.add(name)
-                self._waiting.insert(0, job)
-            else:
-                hint = " (out of memory?)" if status == -signal.SIGKILL else ""
-                reason = f"its worker {cause}{hint}\n{printed if self._on_engine else ''}".strip()
-                outcomes[name] = Outcome("failed", None, worker.curves[name], reason)
-        return outcomes
+            raise RunError(f"a worker could not start, as {cause}. It printed:\n{printed}")
+        was_killed = is_from_outside or len(worker.jobs) > 1
+        reason = f"{cause}\n{printed}".strip() if self._on_engine else cause
+        return {
+            name: Outcome("failed", None, worker.curves[name], reason, was_killed=was_killed) for name in worker.jobs
+        }
 
     def _replace(self, worker: Handle, grace: float = 0) -> tuple[int | None, str]:
         ended = worker.end(grace)
         fresh = self._workers[self._workers.index(worker)] = worker.successor()
         fresh.send("start", self._start)
         return ended
+
+
+def _time_limit_ends(worker: Handle) -> float | None:
+    """When the job that a worker holds overruns its time limit, by `time.monotonic()`."""
+    ends = [worker.since + job.time_limit.seconds for job in worker.jobs.values() if job.time_limit]
+    return min(ends, default=None)

@@ -10,14 +10,20 @@ from abc import ABC, abstractmethod
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 
-from hpo import machine
-from hpo.job import Curve, Job
+from hpo.job import LOG, Curve, Job
 from hpo.runners.base import Facts
+from hpo.runners.logs import complete_log
+from hpo.runners.secrets import Masker
 from hpo.search.worker import end_session
 
 # Unrolled, a loop over rows of 16 or 32 floats is vectorised across the rows, and runs up to eight times slower.
 _XLA_FLAGS = "--xla_cpu_prefer_vector_width=512 --xla_backend_extra_options=xla_cpu_disable_loop_unrolling="
 _XLA_ON_ONE_CORE = "--xla_cpu_multi_thread_eigen=false --xla_disable_hlo_passes=cpu-parallel-task-assigner"
+
+_SHARING_A_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+"""JAX would otherwise take most of a GPU's memory at once, and leave none for a second worker."""
+PRINTED_BYTES = 1 << 16
+PRINTED_CHARACTERS = 2000
 
 
 class Handle(ABC):
@@ -51,7 +57,7 @@ class Handle(ABC):
 
 class Process(Handle):
     def __init__(self, on_engine: bool, fills_machine: bool, gpu: str | None = None) -> None:
-        """`fills_machine` says that every core has a trial of its own."""
+        """`fills_machine` says that trials train on the CPU, and that every core has one of its own."""
         super().__init__()
         self._arguments = on_engine, fills_machine, gpu
         self.connection, theirs = Pipe()
@@ -62,7 +68,7 @@ class Process(Handle):
         self._popen = subprocess.Popen(
             [sys.executable, "-P", "-u", "-m", "hpo.search.worker", str(theirs.fileno()), *preload],
             pass_fds=[theirs.fileno()],
-            env=os.environ | own,
+            env=_SHARING_A_GPU | dict(os.environ) | own,
             stdin=subprocess.DEVNULL,
             stdout=self._output,
             stderr=self._output,
@@ -81,15 +87,20 @@ class Process(Handle):
         status = self._popen.wait()
         self.connection.close()
         with self._output:
-            self._output.seek(max(self._output.seek(0, os.SEEK_END) - 2000, 0))
-            return status, self._output.read().decode(errors="replace")
+            for job in self.jobs.values():
+                with contextlib.suppress(OSError):
+                    complete_log(job.dir / LOG, self._output)
+            size = self._output.seek(0, os.SEEK_END)
+            self._output.seek(max(size - PRINTED_BYTES, 0))
+            printed = Masker()(self._output.read()).decode(errors="replace")
+        return status, printed[-PRINTED_CHARACTERS:]
 
     def successor(self) -> Process:
         return Process(*self._arguments)
 
 
 def engine_environment(fills_machine: bool) -> dict[str, str]:
-    flags = [_XLA_FLAGS, _XLA_ON_ONE_CORE * (fills_machine and not machine.gpus())]
+    flags = [_XLA_FLAGS, _XLA_ON_ONE_CORE if fills_machine else ""]
     backend = "tensorflow" if importlib.util.find_spec("tensorflow") else "jax"
     return {
         "KERAS_BACKEND": os.environ.get("KERAS_BACKEND", backend),

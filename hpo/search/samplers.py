@@ -16,6 +16,9 @@ GRID_POINTS = 5
 
 
 class Sampler(ABC):
+    learns = True
+    """Whether its draws depend on earlier results, so that a trial must wait for them."""
+
     def __init__(self, space: Space, seed: int) -> None:
         self.space, self.seed = space, seed
 
@@ -28,12 +31,16 @@ class Sampler(ABC):
 
 
 class Random(Sampler):
+    learns = False
+
     def ask(self, tried: Sequence[Settings], values: Sequence[float], pending: Sequence[Settings]) -> Settings:
         return self.space.random(self.rng(len(tried) + len(pending)))
 
 
 class Grid(Sampler):
     """Varies what `search` names, a range at five points. All else keeps the baseline's value, or a usual one."""
+
+    learns = False
 
     def ask(self, tried: Sequence[Settings], values: Sequence[float], pending: Sequence[Settings]) -> Settings | None:
         taken = {frozenset(settings.items()) for settings in (*tried, *pending)}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,26 @@ from hpo.job import Outcome
 LEVEL = 0.9
 """The interval's confidence. `improved` needs its lower end above 0, so chance gives it once in 20 studies."""
 
+_NO_NOISE_SEEN = (
+    "every run of one config gave the same result, so a real gain cannot be told from a lucky one. "
+    "Have the trainer use the seed that it is given"
+)
 
-def judge(baseline: Sequence[Outcome], finalist: Sequence[Outcome], sign: int) -> dict[str, Any]:
-    """The runs are in pairs, each on one seed. The gain is in the metric's units, and positive where it is better."""
+
+def judge(
+    baseline: Sequence[Outcome], finalist: Sequence[Outcome], sign: int, neighbours_differ: bool = True
+) -> dict[str, Any]:
+    """The runs are in pairs, each on one seed. The gain is in the metric's units, and positive where it is better.
+
+    `neighbours_differ` says that the two configs differ in a number that was moved from pair to pair. Runs that are
+    all equal then show that the result is steady. Otherwise they only show that the trainer ignores its seed.
+    """
     sound = [outcome for outcome in baseline if outcome.value is not None]
-    if any(outcome.value is None for outcome in finalist):
-        verdict = "keep_baseline" if sound else "inconclusive"
-        return {"verdict": verdict, "reason": "the finalist did not finish on every fresh seed"}
+    for outcome in finalist:
+        if outcome.value is None:
+            cause = (outcome.reason or outcome.state).partition("\n")[0]
+            verdict = "keep_baseline" if sound else "inconclusive"
+            return {"verdict": verdict, "reason": f"the finalist did not finish on every fresh seed ({cause})"}
     if not sound:
         return {"verdict": "improved", "reason": "the baseline diverged on every fresh seed, and the finalist on none"}
     # Where the baseline diverged it counts as its worst other run, which can only understate the gain.
@@ -26,9 +40,13 @@ def judge(baseline: Sequence[Outcome], finalist: Sequence[Outcome], sign: int) -
     values = np.array([[outcome.value for outcome in side] for side in (baseline, finalist)], "float64")
     groups = np.array([[outcome.groups for outcome in side] for side in (baseline, finalist)], "float64")
     gains = sign * (values[0] - values[1])
-    gain, margin = float(gains.mean()), _margin(gains, groups[0] - groups[1])
+    gain = float(gains.mean())
+    margin = max(_margin(gains, groups[0] - groups[1]), _last_digit(values))
     # Below this, two float32 runs of the same maths differ by rounding alone.
     rounding = 1e-6 * float(np.abs(values).max())
+    saw_noise = bool(groups.size) or bool(np.ptp(values, axis=1).any())
+    if gain > rounding and not saw_noise and not neighbours_differ:
+        return {"verdict": "inconclusive", "reason": _NO_NOISE_SEEN}
     return {
         "verdict": "improved" if gain - margin > rounding else "inconclusive" if gain > rounding else "keep_baseline",
         "gain": gain,
@@ -39,6 +57,15 @@ def judge(baseline: Sequence[Outcome], finalist: Sequence[Outcome], sign: int) -
         "seeds": len(gains),
         "unseen_rows": bool(groups.size),
     }
+
+
+def _last_digit(values: Any) -> float:
+    """One unit of the last digit that the trainer reported. Rounding can hide noise that large, or invent a gain."""
+    decimals = [Decimal(repr(float(value))) for value in values.flat]
+    finest = min(int(value.as_tuple().exponent) for value in decimals)
+    # A value such as 0.9 has only lost its trailing zeros: no trainer prints fewer than two digits.
+    second_digit = max(map(abs, decimals)).adjusted() - 1
+    return float(10.0 ** min(finest, second_digit))
 
 
 def _margin(gains: Any, by_group: Any) -> float:

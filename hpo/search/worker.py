@@ -16,8 +16,13 @@ from typing import Any, NoReturn
 import psutil
 
 from hpo.errors import InputError, RunError
-from hpo.job import Job
+from hpo.job import LOG, Job, Outcome
+from hpo.readings.choice import shown
 from hpo.runners.base import Runner
+from hpo.runners.logs import Log, logging_own_output
+from hpo.runners.secrets import Masker
+
+LONGEST_REASON = 600
 
 _OPTIONAL = ("jax", "matplotlib", "scipy.signal", "sklearn")
 """Keras and TensorFlow import these if they can, for plots, audio and conversion. That is a third of their time."""
@@ -42,6 +47,7 @@ class Worker:
         self._setup: queue.Queue[tuple[Runner, int]] = queue.Queue()
         self._jobs: list[Job] = []
         self._arrived = threading.Condition()
+        self._masker = Masker()
 
     def serve(self, preload: list[str]) -> NoReturn:
         threading.Thread(target=self._listen, daemon=True).start()
@@ -50,7 +56,9 @@ class Worker:
             for module in preload:
                 _import_quickly(module)
             runner, threads = self._setup.get()
-            facts = runner.start(lambda text: self._send("note", text))
+            self._masker = runner.masker()
+            os.chdir(runner.folder)
+            facts = runner.start(lambda text: self._send("note", self._masker.text(text)))
             self._send("ready", facts)
             for _ in range(threads - 1):
                 threading.Thread(target=self._work, args=(runner, facts.stack), daemon=True).start()
@@ -82,21 +90,35 @@ class Worker:
                     jobs = [job for job in self._jobs if _stack_key(job) == _stack_key(self._jobs[0])][:stack]
                     self._jobs = [job for job in self._jobs if not any(job is taken for taken in jobs)]
                 began = time.perf_counter()
-                outcomes = runner.run(jobs, lambda *point: self._send("point", point))
+                with self._logging(runner, jobs):
+                    outcomes = runner.run(jobs, lambda *point: self._send("point", point))
                 seconds = (time.perf_counter() - began) / len(jobs)
-                timed = [dataclasses.replace(outcome, seconds=seconds) for outcome in outcomes]
+                timed = [dataclasses.replace(self._masked(outcome), seconds=seconds) for outcome in outcomes]
                 self._send("done", {job.name: outcome for job, outcome in zip(jobs, timed, strict=True)})
+
+    def _logging(self, runner: Runner, jobs: list[Job]) -> contextlib.AbstractContextManager[None]:
+        if runner.prints_in_worker:
+            return logging_own_output(Log(jobs[0].dir / LOG, self._masker))
+        return contextlib.nullcontext()
+
+    def _masked(self, outcome: Outcome) -> Outcome:
+        """Text is cut short only after it is masked, since part of a secret would not be recognised."""
+        selection = outcome.selection
+        if selection:
+            selection = dataclasses.replace(selection, line=shown(self._masker.text(selection.line)))
+        reason = outcome.reason and self._masker.text(outcome.reason)[:LONGEST_REASON]
+        return dataclasses.replace(outcome, reason=reason, selection=selection)
 
     @contextlib.contextmanager
     def _reporting_errors(self) -> Any:
         try:
             yield
         except (InputError, RunError) as error:
-            self._send("error", type(error)(str(error)))
+            self._send("error", type(error)(self._masker.text(str(error))))
         except OSError as error:
-            self._send("error", RunError(f"a worker failed: {error}"))
+            self._send("error", RunError(self._masker.text(f"a worker failed: {error}")))
         except BaseException:
-            self._send("error", RunError(f"a worker failed:\n{traceback.format_exc()[-4000:]}"))
+            self._send("error", RunError(f"a worker failed:\n{self._masker.text(traceback.format_exc())[-4000:]}"))
 
     def _send(self, kind: str, content: object) -> None:
         with self._sending:

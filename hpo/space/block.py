@@ -53,10 +53,11 @@ class Block(Part):
         rates = [f"{name}.learning_rate" for name in self._optimizers]
         return [*bare, *rates, *(f"{name}.{field}" for name, field in own)]
 
-    def changes(self, settings: Mapping[str, Value]) -> list[Change]:
-        return differences(self._tree, self.address, self._base, self.message(settings))
+    def changes(self, settings: Mapping[str, Value], steps: int) -> list[Change]:
+        return differences(self._tree, self.address, self._base, self.message(settings, steps))
 
-    def message(self, settings: Mapping[str, Value]) -> Message:
+    def message(self, settings: Mapping[str, Value], steps: int) -> Message:
+        """The block with these settings, and with a schedule that is shaped for a run of this length."""
         optimizer, schedule = settings["optimizer"], settings["schedule"]
         message = type(self._base)()
         message.CopyFrom(self._base)
@@ -69,7 +70,7 @@ class Block(Part):
                 setattr(member, name, settings[name])
                 if not settings[name] and not member.DESCRIPTOR.fields_by_name[name].has_default_value:
                     member.ClearField(name)
-        fields = self._shape(optimizer, schedule, settings.__getitem__).fields()
+        fields = self._shape(optimizer, schedule, settings.__getitem__, steps).fields()
         member.learning_rate.CopyFrom(type(member.learning_rate)(**{self._schedules[optimizer][schedule].name: fields}))
         return message
 
@@ -119,13 +120,13 @@ class Block(Part):
         domain = Choice(tuple(value for value in knob.domain.values if value not in optimizers))
         self.forks[()] = name, replace(knob, domain=domain, usual=domain.nearest(knob.usual))
 
-    def _shape(self, optimizer: str, schedule: str, setting: Callable[[str], Value]) -> shapes.Shape:
+    def _shape(self, optimizer: str, schedule: str, setting: Callable[[str], Value], steps: int) -> shapes.Shape:
         recipe = self._recipes[schedule]
 
         def is_given(field: str) -> bool:
             return field in shapes.own_fields(recipe) and self._entry(field, (optimizer, schedule)) is not None
 
-        return shapes.Shape(recipe, self._steps, setting, is_given, positive=optimizer == "ftrl")
+        return shapes.Shape(recipe, steps, setting, is_given, positive=optimizer == "ftrl")
 
     def _knobs(self, optimizer: str, schedule: str) -> dict[str, Knob]:
         knobs: dict[str, Knob] = {}
@@ -139,7 +140,7 @@ class Block(Part):
             knobs[name] = self._knob(name, optimizer, schedule, field, shared)
             return knobs[name].usual
 
-        self._shape(optimizer, schedule, setting).fields()
+        self._shape(optimizer, schedule, setting, self._steps).fields()
         for name in _numbers(own):
             if roles.role(self.schema, optimizer, name, self._steps) or self._entry(name, variant):
                 setting(name)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from hpo.config import blocks, paths
+from hpo.config import outputs, paths
 from hpo.config.document import Config
 from hpo.config.edit import Change
 from hpo.config.paths import Address
@@ -65,7 +65,7 @@ def _field(path: str, domain: Domain, at: list[Address], present: Value, is_quot
 def _require_tunable(address: Address, config: Config, tuned: list[Address]) -> None:
     if address == config.steps_address:
         raise InputError("the run's length cannot be searched: every schedule is fitted to it.")
-    if len(address) == 1 and address[0][0] in blocks.OUTPUTS:
+    if any(len(at) == len(address) and overlap(at, address) for at, _ in outputs.outputs_of(config.tree)):
         raise InputError("each trial is given a folder of its own.")
     if any(overlap(address, block) for block in tuned):
         raise InputError(

@@ -1,5 +1,6 @@
 """The space of a block of any other trainer: the fields that have a role, and with a schema its oneofs too."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,8 +10,10 @@ from hpo.config import blocks, paths
 from hpo.config.document import Config
 from hpo.config.edit import Change
 from hpo.config.paths import Address
+from hpo.config.scanner import scalar
 from hpo.errors import InputError
 from hpo.optim.reading import short
+from hpo.optim.rescale import counts_schedule_steps
 from hpo.space import fields, roles
 from hpo.space.domains import Domain, Knob, Range, Value, number_domain
 from hpo.space.entries import Entry, changes_of, default_of, entries_of
@@ -62,10 +65,11 @@ class Foreign(Part):
         named = [slot.name for _, slots in self._variants.values() for slot in slots if not _is_rate(slot)]
         return [*(name for name, _ in self.forks.values()), *["learning_rate"] * bool(self._peak), *named]
 
-    def changes(self, settings: Mapping[str, Value]) -> list[Change]:
+    def changes(self, settings: Mapping[str, Value], steps: int) -> list[Change]:
         variant = self.variant(settings)
         entries, slots = self._variants[variant]
-        literals, peak = {}, _peak(slots)
+        literals: dict[Entry, str] = {}
+        peak = _peak(slots)
         for slot in slots:
             value = slot.entry.value
             if _is_rate(slot) and peak and settings["learning_rate"] != peak:
@@ -74,7 +78,24 @@ class Foreign(Part):
                 value = settings[slot.name]
             if value != slot.entry.value:
                 literals[slot.entry] = fields.literal(value, _is_quoted(slot.entry))
+        if steps != self._steps:
+            literals |= self._refitted(entries, literals, steps / self._steps)
         return list(changes_of(entries, self.address, literals))
+
+    def _refitted(self, entries: list[Entry], literals: Mapping[Entry, str], factor: float) -> dict[Entry, str]:
+        """New literals for the schedule's counts of steps, in a run that is `factor` times as long as the baseline."""
+        if any(entry.name == "by_epoch" and entry.value for entry in entries):
+            return {}
+        refitted: dict[Entry, str] = {}
+        for entry in entries:
+            if entry.is_message:
+                refitted |= self._refitted(entry.value, literals, factor)
+            elif counts_schedule_steps(entry.name) and (entry in literals or entry.literal):
+                count = scalar(literals.get(entry) or str(entry.literal))
+                is_run_length = not self.address and self._length == ((entry.name, None),)
+                if type(count) is int and count > 0 and not is_run_length:
+                    refitted[entry] = str(math.ceil(count * factor))
+        return refitted
 
     def _choices(self, name: str) -> Sequence[str]:
         return self._known[name]

@@ -32,8 +32,8 @@ class Part(ABC):
         self.used: set[str] = set()
 
     @abstractmethod
-    def changes(self, settings: Mapping[str, Value]) -> list[Change]:
-        """What gives the block these settings. What they do not name stays as it is in the base config."""
+    def changes(self, settings: Mapping[str, Value], steps: int) -> list[Change]:
+        """What gives the block these settings, in a run of this length. The rest stays as in the base config."""
 
     @abstractmethod
     def names(self) -> list[str]:

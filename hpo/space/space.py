@@ -1,21 +1,24 @@
 """The search space: which settings a trial may have, and the config that they make."""
 
 import itertools
+import math
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from hpo.config import paths
+from hpo.config import blocks, paths
 from hpo.config.document import Config
 from hpo.config.edit import Change
+from hpo.config.length import Origin, RunLength
 from hpo.config.paths import Address
 from hpo.errors import InputError, suggest
 from hpo.optim.lowering import plan_of
 from hpo.space import fields, shapes
 from hpo.space.block import MULTIPLIER, Block
-from hpo.space.domains import Choice, Knob, Value
-from hpo.space.file import SpaceFile
+from hpo.space.domains import Choice, Domain, Knob, Value
+from hpo.space.file import NO_STEPS, SpaceFile
 from hpo.space.foreign import Foreign
 from hpo.space.part import Part
 
@@ -27,15 +30,19 @@ class Space:
     """
     Attributes:
         base: The config to improve.
-        steps: The length of a run.
+        length: The length of a run of the base config, and where that is known from.
+        steps: That length in steps. It is 0 where it is not known, and the schema can do without.
     """
 
-    def __init__(self, file: SpaceFile, embeddings: bool | None = None) -> None:
-        """`embeddings` says whether the model has any, where the runner knows."""
+    def __init__(self, file: SpaceFile, embeddings: bool | None = None, length: RunLength | None = None) -> None:
+        """`embeddings` says whether the model has any, where the runner knows. `length` replaces the file's."""
         self.file = file
-        self.base, self.steps = file.base
+        self.base, self.length = file.config, length or file.length
+        self.steps = self.length.steps
         self.embeddings = True if embeddings is None and self.base.model_class else embeddings
         self.blocks = list(self._known_blocks() if self.base.is_trainable else self._foreign_blocks())
+        self._batch_size_address = blocks.batch_size_address(self.base.tree)
+        self._epochs_address = blocks.epochs_address(self.base.tree)
         self.fields: dict[str, fields.Field] = {}
         for key in file.spec.search:
             if not any(key in block.used for block in self.blocks):
@@ -55,8 +62,14 @@ class Space:
         """The space that a space file describes. It needs no `train`."""
         return cls(SpaceFile(Path(path)))
 
+    def with_length(self, length: RunLength) -> Space:
+        return Space(self.file, self.embeddings, length)
+
     def suggest(self, trial: Any) -> Config:
         """Draws a config from an Optuna trial, with whichever sampler its study has."""
+        if self.length.origin is Origin.UNKNOWN and self.base.is_trainable:
+            with self.file.at("steps"):
+                raise InputError(NO_STEPS)
         return self.config(self.draw(lambda _, knob: knob.domain.suggest(trial, knob.name)))
 
     def draw(self, choose: Callable[[str, Knob], Value]) -> Settings:
@@ -87,6 +100,28 @@ class Space:
             yield from block.every_knob()
         yield from ((key, field.knob) for key, field in self.fields.items())
 
+    def ranges(self) -> list[tuple[str, Domain]]:
+        """Each knob's name and domain: all that tells one search from another."""
+        return [(knob.name, knob.domain) for _, knob in self.knobs()]
+
+    def steps_of(self, settings: Mapping[str, Value]) -> int:
+        """The length of a trial. Where epochs bound a run, it depends on the batch size and on their number."""
+        batch_size = self._value_at(self._batch_size_address, settings, self.length.batch_size)
+        epochs = self._value_at(self._epochs_address, settings, self.length.epochs)
+        return self.length.steps_with(batch_size, epochs)
+
+    def share_of_usual_length(self, settings: Mapping[str, Value]) -> float:
+        """The least share of the baseline's length that a trial with these settings may rightly have."""
+        shares = [1.0]
+        for key, field in self.fields.items():
+            name, value, usual = field.addresses[0][-1][0], settings[key], field.baseline
+            if isinstance(value, int | float) and isinstance(usual, int | float) and value > 0 and usual > 0:
+                if re.search("batch|accum|iter_size", name):
+                    shares.append(usual / value)
+                elif re.search("epoch|patience", name):
+                    shares.append(value / usual)
+        return math.prod(min(share, 1.0) for share in shares)
+
     def baseline(self) -> Settings:
         """The base config as settings. They may lie outside the space."""
         settings: Settings = {}
@@ -98,14 +133,22 @@ class Space:
 
     def changes(self, settings: Mapping[str, Value]) -> list[Change]:
         changes = [change for key, field in self.fields.items() for change in field.changes(settings[key])]
-        return changes + [change for block in self.blocks for change in block.changes(block.own(settings))]
+        steps = self.steps_of(settings)
+        return changes + [change for block in self.blocks for change in block.changes(block.own(settings), steps)]
 
     def config(self, settings: Mapping[str, Value]) -> Config:
         with self.file.at("search"):
             config = self.base.changed(self.changes(settings))
             if config.is_trainable:
-                plan_of(config, self.steps)
+                plan_of(config, self.steps_of(settings))
         return config
+
+    def _value_at(self, address: Address | None, settings: Mapping[str, Value], usual: int) -> int:
+        """A trial's value of a field that decides its length, or the usual one where the field is not searched."""
+        for key, field in self.fields.items():
+            if address and any(fields.overlap(address, own) for own in field.addresses):
+                return int(settings[key])
+        return usual
 
     def _known_blocks(self) -> Iterator[Part]:
         places, wanted = self.base.addresses, self._wanted()
@@ -178,7 +221,8 @@ class Space:
             corners = [dict(zip(joint, at, strict=True)) for at in itertools.product(*(ends[n] for n in joint))]
             corners += [{name: end} for name in knobs.keys() - joint if knobs[name].is_given for end in ends[name]]
             for corner in corners:
-                plan_of(block.message({"optimizer": optimizer, "schedule": schedule} | usual | corner), self.steps)
+                settings = {"optimizer": optimizer, "schedule": schedule} | usual | corner
+                plan_of(block.message(settings, self.steps), self.steps)
 
 
 def _ends(knob: Knob) -> set[Value]:

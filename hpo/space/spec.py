@@ -98,6 +98,11 @@ class Train(Keys):
     def on_engine(self) -> bool:
         return self.runner in ("keras", "data")
 
+    @property
+    def is_told_steps(self) -> bool:
+        """Whether the trainer is handed the number of steps, rather than working it out from its config."""
+        return self.command is None or any("{steps}" in argument for argument in self.command)
+
     @model_validator(mode="after")
     def _one_runner(self) -> Self:
         given = [name for name in RUNNERS if getattr(self, name) is not None]
@@ -119,6 +124,7 @@ class Metric(Keys):
     events: str | None = None
     regex: str | None = None
     file: str | None = None
+    decimal: Literal[".", ","] | None = None
 
     @property
     def sign(self) -> int:
@@ -167,8 +173,6 @@ class Spec(Keys):
     @classmethod
     def _with_defaults(cls, keys: dict[str, Any]) -> dict[str, Any]:
         train = keys["train"] if isinstance(keys.get("train"), dict) else {}
-        if "keras" in train and not keys.get("config"):
-            keys = {"schema": "keras"} | keys
         if keys.get("schema") == "rewriter" and train.keys() & {"keras", "data"}:
             keys = {"metric": "step_time", "workers": 1, "steps": 200} | keys
         return keys

@@ -1,13 +1,17 @@
 """Finding a study, and writing its winner back into the user's own file."""
 
 import os
+import re
 from pathlib import Path
 
 from hpo.config.document import MAX_MB, Config
 from hpo.errors import InputError, located, suggest
 from hpo.files import read_text, write_text
 from hpo.study.results import Results
-from hpo.study.store import JOURNAL, SPACE, Record, Store
+from hpo.study.store import BASE, JOURNAL, SPACE, Record, Store
+
+_NEVER_AN_EXPORT = (".yaml", ".yml", ".csv", ".tsv", ".parquet", ".py")
+"""An existing file of these kinds is a space file, data or code, which a mistyped `-o` should not cost."""
 
 
 def folders_in(studies: Path) -> list[Path]:
@@ -23,17 +27,39 @@ def find(study: Path, studies: Path) -> Results:
         names = [folder.name for folder in folders_in(studies)]
         raise InputError(f"{study} is no study, and no space file. {suggest(study.name, names, f'In {studies}')}")
     from hpo.space.file import SpaceFile
+    from hpo.study.folder import folder_of
 
-    folder = studies / SpaceFile(study).name
+    folder = folder_of(SpaceFile(study), studies)
     if not (folder / JOURNAL).is_file():
         raise InputError(
-            f"{study} has no study in {folder} yet. Run it first, or name the right folder with --studies."
+            f"{study} has no study in {studies} yet. Run it first, or name the right folder with --studies."
         )
-    store = Store(folder)
-    source = _beside(store, store.setup.space_path)
-    if source.exists() and not source.samefile(study):
-        raise InputError(f"{folder} was made from {source}, not {study}. Name the study's folder instead.")
-    return Results(store)
+    return Results(Store(folder))
+
+
+def require_expendable(output: Path, results: Results) -> None:
+    """Refuses to write over a file that the study was made from, or that a study needs."""
+    if not output.exists():
+        return
+    store, setup = results.store, results.setup
+    space_file = _beside(store, setup.space_path)
+    protected = {space_file: "the study's space file"}
+    protected |= {space_file.parent / name: "an input of the study" for name in store.input_digests or ()}
+    if setup.config_path:
+        protected[_beside(store, setup.config_path)] = "the config that was tuned, which --in-place changes safely"
+    for folder in (store.folder, output.resolve().parent):
+        if (folder / JOURNAL).is_file():
+            protected |= {folder / name: "part of a study" for name in (JOURNAL, BASE, SPACE)}
+    for path, what in protected.items():
+        if path.exists() and path.samefile(output):
+            raise InputError(f"-o {output} would overwrite {what}. Name another file.")
+    if output.suffix in _NEVER_AN_EXPORT and not _is_pasted_optimizer(output):
+        raise InputError(f"-o {output} would overwrite a {output.suffix} file. Name another file, or remove that one.")
+
+
+def _is_pasted_optimizer(path: Path) -> bool:
+    """Whether a file holds an earlier `--format python`, and nothing else."""
+    return path.suffix == ".py" and bool(re.fullmatch(rb"[\w.]+\(\n( .*\n)*\)\n", path.read_bytes()))
 
 
 def in_place_of(results: Results, record: Record) -> str:

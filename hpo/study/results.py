@@ -80,7 +80,7 @@ class Results:
         places += [change.address for change in record.changes]
         repeated = [next((i for i, (_, index) in enumerate(place) if index is not None), None) for place in places]
         places = [at if i is None else (*at[:i], (at[i][0], None)) for at, i in zip(places, repeated, strict=True)]
-        places += filter(None, map(blocks.length_address, (self._base, tree)))
+        places += [*blocks.length_addresses(self._base), *blocks.length_addresses(tree)]
 
         def differing(other: Tree) -> list[paths.Address]:
             contents = [[[t.content(n) for n in paths.nodes_at(t.root, at)] for t in (tree, other)] for at in places]

@@ -1,6 +1,8 @@
 """What a study remembers: how it was set up, its trials, its confirmation runs and its verdict."""
 
 import dataclasses
+import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +15,14 @@ from optuna.trial import TrialState
 from hpo.config.edit import Change
 from hpo.errors import InputError
 from hpo.files import write_text
-from hpo.job import Outcome
+from hpo.job import Extent, Outcome, Selection
 from hpo.study.journal import Journal
 
 FORMAT = 1
 JOURNAL, BASE, SPACE, TRIALS = "study.log", "base.config", "space.yaml", "trials"
 MAX_CURVE = 50
+
+_STORED_OF_AN_OUTCOME = ("state", "value", "curve", "reason", "groups", "seconds")
 
 _STATES = {
     "complete": TrialState.COMPLETE,
@@ -55,6 +59,14 @@ class Setup:
     format: int = FORMAT
 
 
+@dataclass(frozen=True)
+class Reference:
+    """What the baseline of a command or a function showed, and every later run is read by and held against."""
+
+    selection: Selection | None = None
+    extent: Extent = Extent()
+
+
 @dataclass
 class Record:
     """One search trial. Trial 0 is the baseline."""
@@ -79,10 +91,7 @@ class Store:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._storage = optuna.storages.JournalStorage(Journal(folder / JOURNAL, writable))
         self._attributes = dict(self._storage.get_study_user_attrs(0))
-        stored = self._attributes["setup"]
-        if stored["format"] > FORMAT:
-            raise InputError(f"{folder} has format {stored['format']}, from a later opt-hpo. Upgrade to open it.")
-        self.setup = Setup(**stored)
+        self.setup = _setup(self._attributes["setup"], folder)
         self.base_text = (folder / BASE).read_bytes().decode()
         self.records = [_record(trial) for trial in self.trials]
 
@@ -104,6 +113,31 @@ class Store:
     def finished(self) -> list[Record]:
         return [record for record in self.records if record.outcome]
 
+    @property
+    def reference(self) -> Reference:
+        stored = self.recall("reference")
+        if not stored:
+            return Reference()
+        return Reference(stored["selection"] and Selection(**stored["selection"]), Extent(*stored["extent"]))
+
+    @reference.setter
+    def reference(self, reference: Reference) -> None:
+        self.remember("reference", dataclasses.asdict(reference))
+
+    @property
+    def input_digests(self) -> dict[str, str] | None:
+        """A hash of each local file that the trainer reads. A study of opt-hpo 0.1 has none."""
+        digests: dict[str, str] | None = self.recall("inputs")
+        return digests
+
+    @input_digests.setter
+    def input_digests(self, digests: dict[str, str] | None) -> None:
+        self.remember("inputs", digests)
+
+    def update(self, setup: Setup) -> None:
+        self.remember("setup", dataclasses.asdict(setup))
+        self.setup = setup
+
     def ranked(self) -> list[Record]:
         """The complete trials, best first. The earlier of two equals comes first."""
         complete = [(self.setup.sign * r.value, r.number, r) for r in self.records if r.value is not None]
@@ -119,23 +153,28 @@ class Store:
         self._storage.create_new_trial(0, trial)
         self.records.append(record)
 
+    def revise(self, record: Record) -> None:
+        """Stores the new settings and rates of a trial that has not finished."""
+        self._storage.set_trial_user_attr(record.number, "settings", record.settings)
+        self._storage.set_trial_user_attr(record.number, "rates", record.rates)
+
     def finish(self, number: int, outcome: Outcome) -> None:
         stride = -(-len(outcome.curve) // MAX_CURVE) or 1
         outcome = dataclasses.replace(outcome, curve=outcome.curve[::-stride][::-1])
         for step, value in outcome.curve:
             self._storage.set_trial_intermediate_value(number, abs(step), value)
-        self._storage.set_trial_user_attr(number, "outcome", dataclasses.asdict(outcome))
+        self._storage.set_trial_user_attr(number, "outcome", _stored(outcome))
         values = None if outcome.value is None else [outcome.value]
         self._storage.set_trial_state_values(number, _STATES[outcome.state], values)
         self.records[number].outcome = outcome
 
     def rerun(self, name: str) -> Outcome | None:
         """A confirmation run's outcome. They are kept apart from the trials, so that samplers and counts skip them."""
-        stored = self.recall(f"rerun {name}")
+        stored = self.recall(f"confirmation run {name}")
         return _outcome(stored) if stored else None
 
     def add_rerun(self, name: str, outcome: Outcome) -> None:
-        self.remember(f"rerun {name}", dataclasses.asdict(dataclasses.replace(outcome, curve=[])))
+        self.remember(f"confirmation run {name}", _stored(dataclasses.replace(outcome, curve=[])))
 
     def recall(self, key: str) -> Any:
         return self._attributes.get(key)
@@ -144,6 +183,29 @@ class Store:
         if self.recall(key) != value:
             self._storage.set_study_user_attr(0, key, value)
             self._attributes[key] = value
+
+
+def stored_setup(folder: Path) -> Setup:
+    """The latest setup of a study, read without building its trials."""
+    with (folder / JOURNAL).open("rb") as journal:
+        lines = [line for line in journal if b'"user_attr":{"setup":' in line and line.endswith(b"\n")]
+    if not lines:
+        raise InputError(f"{folder / JOURNAL} holds no study. Move its folder, or give the space another name.")
+    return _setup(json.loads(lines[-1])["user_attr"]["setup"], folder)
+
+
+def short_hash(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
+def _setup(stored: Mapping[str, Any], folder: Path) -> Setup:
+    if stored["format"] > FORMAT:
+        raise InputError(f"{folder} has format {stored['format']}, from a later opt-hpo. Upgrade to open it.")
+    return Setup(**stored)
+
+
+def _stored(outcome: Outcome) -> dict[str, Any]:
+    return {name: getattr(outcome, name) for name in _STORED_OF_AN_OUTCOME}
 
 
 def _record(trial: optuna.trial.FrozenTrial) -> Record:

@@ -51,7 +51,7 @@ def figures(results: Results) -> list[Figure]:
     if not results.store.ranked():
         return []
     drawn = _Drawing(results)
-    return [*drawn.schedules(), *drawn.curves(), *drawn.choices(), *drawn.rates(), *drawn.mattered(), drawn.progress()]
+    return [*drawn.schedules(), *drawn.curves(), *drawn.choices(), *drawn.rates(), drawn.progress()]
 
 
 def _text(text: object) -> str:
@@ -130,16 +130,6 @@ class _Drawing:
                 }
                 dots = self._dots([record for record in group if record.number in rates], rates)
                 yield Figure("rates", f"{prefix}{optimizer or 'learning_rate'}", dots, layout)
-
-    def mattered(self) -> Iterator[Figure]:
-        if shares := self._results.summary()["mattered"]:
-            bars = {"type": "bar", "orientation": "h", "x": [*shares.values()], "y": [*map(_text, shares)]}
-            layout = {
-                "xaxis": _axis("share of the variation in rank", tickformat=".0%"),
-                "yaxis": {"autorange": "reversed"},
-                "height": 90 + 28 * len(shares),
-            }
-            yield Figure("mattered", "Which settings mattered", [bars | {"marker": {"color": _COLOURS[0]}}], layout)
 
     def progress(self) -> Figure:
         spent = itertools.accumulate(record.outcome.seconds for record in self._finished if record.outcome)

@@ -17,7 +17,7 @@ from optuna_dashboard import save_plotly_graph_object
 
 from hpo.display import summary, words
 from hpo.errors import InputError
-from hpo.runners import outside
+from hpo.runners import trial_folder
 from hpo.study.results import Results
 from hpo.study.store import JOURNAL, Record, Store
 from hpo.web import figures, report
@@ -105,7 +105,7 @@ class Mirror:
         parts += [f"**Its optimizer** ([the whole file]({link}.config))", _fenced(results.blocks(record))]
         parts += ["**Against the baseline**", _fenced(results.diff(record), "diff")] if record.changes else []
         if (log := results.log(record)).is_file():
-            parts += [f"**The end of its log** ([all of it]({link}.log))", _fenced(outside.tail(log))]
+            parts += [f"**The end of its log** ([all of it]({link}.log))", _fenced(trial_folder.tail(log))]
         return "\n\n".join(parts)
 
     def _describe(self, copy: _Copy) -> None:

@@ -162,3 +162,16 @@ def test_selectors(selector, indices):
 def test_a_path_that_matches_nothing_is_an_error(path, message):
     with pytest.raises(InputError, match=message):
         paths.resolve(Tree(PIPELINE), path)
+
+
+@pytest.mark.parametrize("literal", ["010", "-010", "00", "0", "0x1F", "-0X10", "+5", "17", "08", "-09", "007.5"])
+def test_a_whole_number_is_read_as_protobuf_reads_it(literal):
+    tree = Tree(f"\nnumber: {literal}")
+    try:
+        expected = text_format.Parse(tree.text, descriptor_pb2.EnumValueDescriptorProto()).number
+    except text_format.ParseError:
+        with pytest.raises(InputError, match=r"line 2: number: .* octal"):
+            tree.value(tree.root.children[0])
+    else:
+        value = tree.value(tree.root.children[0])
+        assert (value, type(value)) == (expected, int)

@@ -115,10 +115,10 @@ def test_the_task_is_inferred(encoded, label, task, outputs):
     assert (data.task, data.outputs) == (task, outputs)
 
 
-def test_a_copy_of_the_label_is_named(encoded):
+def test_a_copy_of_the_label_is_left_out(encoded):
     said = []
     encoded(FRAME.assign(outcome=FRAME.clicked.map({0: "miss", 1: "hit"})).to_csv(index=False), said)
-    assert said[-1].startswith("warning: outcome gives the label away")
+    assert said[-1] == "left out (gives the label away): outcome"
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from support import block
 
 import hpo
 from hpo.engine import feed
+from hpo.engine.batches import joined
 from hpo.engine.loop import Mode
 from hpo.engine.trainer import Trainer
 from hpo.job import Job, Limits
@@ -94,6 +95,10 @@ def workload(model, rows, **options):
     return hpo.Workload(model, rows, **keys)
 
 
+def batches_in(segments):
+    return [batch for segment in segments for batch in segment.batches()]
+
+
 def job(text=CONFIG, seed=3, **options):
     return Job("0", text, plan_of(hpo.Config(text)), STEPS, seed, Path(), **options)
 
@@ -142,10 +147,12 @@ def test_a_trial_matches_fit(name):
         model.fit(x, y, BATCH, STEPS * BATCH // ROWS, sample_weight=weights, shuffle=False, verbose=0)
     else:
         model.fit(rows, epochs=STEPS // len(rows), shuffle=False, verbose=0)
-    (batch,) = trainer.feed.search
-    x, y, weights = keras.utils.unpack_x_y_sample_weight(batch)
-    total = model.compute_loss(x, y, model(x), weights)
-    assert outcome.value == pytest.approx(float(total - sum(model.losses)), rel=1e-4)
+    losses = []
+    for batch in batches_in(trainer.feed.validation.search):
+        x, y, weights = keras.utils.unpack_x_y_sample_weight(batch)
+        total = model.compute_loss(x, y, model(x), weights)
+        losses += [float(total - sum(model.losses))] * len(x if hasattr(x, "shape") else y)
+    assert outcome.value == pytest.approx(np.mean(losses), rel=1e-4)
 
 
 def test_any_keras_metric_with_weights_and_masks():
@@ -157,7 +164,9 @@ def test_any_keras_metric_with_weights_and_masks():
     keras.utils.set_random_seed(3)
     model = build()
     model.compile(loss="binary_crossentropy", weighted_metrics=["accuracy"])
-    assert outcome.value == pytest.approx(model.test_on_batch(*trainer.feed.search[0], return_dict=True)["accuracy"])
+    x, y, weights = joined(batches_in(trainer.feed.validation.search))
+    scores = model.evaluate(x, y, BATCH, sample_weight=weights, verbose=0, return_dict=True)
+    assert outcome.value == pytest.approx(scores["accuracy"])
     with pytest.raises(hpo.InputError, match=r"no metric called acuracy\. Did you mean accuracy"):
         Trainer(workload(build, weighted, **keys), "acuracy", 0, print)
 
@@ -193,7 +202,8 @@ def test_the_search_never_sees_the_verdicts_rows(trainer):
     def rows(batches):
         return {tuple(row) for batch in batches for row in np.asarray(batch[0])}
 
-    search, unseen = rows(trainer.feed.search), rows(batch for group in trainer.feed.unseen for batch in group)
+    validation = trainer.feed.validation
+    search, unseen = (rows(batches_in(half)) for half in (validation.search, validation.unseen))
     assert len(search) == len(unseen) == len(search | unseen) / 2 == ROWS / 2
 
 

@@ -6,7 +6,7 @@ import hpo
 from hpo.optim.easyrec import schedule_of
 from hpo.optim.lint import dead_settings
 from hpo.optim.lowering import plan_of
-from hpo.optim.rescale import rescaled
+from hpo.optim.rescale import shortened
 
 
 def scheduled(schedule, optimizer="adam"):
@@ -82,5 +82,5 @@ def test_a_rescaled_schedule_keeps_its_shape(write):
     space, rng = hpo.Space.load(write("space.yaml", "steps: 20000")), np.random.default_rng(0)
     for _ in range(100):
         config = space.config(space.random(rng))
-        long, short = hpo.learning_rates(config, 20000), hpo.learning_rates(rescaled(config, 20000, 2000), 2000)
+        long, short = hpo.learning_rates(config, 20000), hpo.learning_rates(shortened(config, 20000, 2000), 2000)
         assert np.abs(short - long[::10]).mean() < 0.01 * long.max()

@@ -10,7 +10,7 @@ import hpo
 from hpo.optim import paste
 from hpo.optim.lint import dead_settings
 from hpo.optim.lowering import plan_of, schedule_of
-from hpo.optim.rescale import rescaled
+from hpo.optim.rescale import shortened
 
 
 def zoo(schedule, optimizer="adam_weight_decay", numbers=""):
@@ -96,7 +96,7 @@ def test_a_rescaled_schedule_keeps_its_shape(write, schema):
     space, rng = hpo.Space.load(write("space.yaml", f"schema: {schema}\nsteps: 20000")), np.random.default_rng(0)
     for _ in range(50):
         config = space.config(space.random(rng))
-        long, short = hpo.learning_rates(config, 20000), hpo.learning_rates(rescaled(config, 20000, 2000), 2000)
+        long, short = hpo.learning_rates(config, 20000), hpo.learning_rates(shortened(config, 20000, 2000), 2000)
         assert np.abs(short - long[::10]).mean() < 0.02 * long.max()
 
 

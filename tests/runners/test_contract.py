@@ -57,7 +57,7 @@ def run(request, tmp_path_factory):
     (folder / "rows.csv").write_text("x,y\n" + "".join(f"{i / 7},{i / 3}\n" for i in range(100)))
     (folder / "space.yaml").write_text(f"schema: easyrec\nsteps: {STEPS}\ntrain: {TRAINS[request.param]}")
     file = SpaceFile(folder / "space.yaml")
-    runner = pickle.loads(pickle.dumps(runner_of(file, file.base[0], 0, print)))
+    runner = pickle.loads(pickle.dumps(runner_of(file, 0, print)))
     assert all(runner.start(print).identity.values())
 
     def run(rate=0.01, seed=0, **options):

@@ -32,17 +32,18 @@ def test_every_runner_on_two_nodes_that_join_and_leave(write, tmp_path):
         pytest.skip("a network namespace needs ip, unshare and the right to make one")
     Path("project").mkdir()
     write("project/train.py", TRAINER.format(lost=tmp_path / "lost"))
+    write("project/train.sh", '#!/bin/sh\nexec "$@"\n').chmod(0o755)
     write("project/neighbour.py", "VALUE = 3")
     write("project/ignored.txt", "4")
     write("project/.gitignore", "ignored.txt")
     write("project/rows.csv", "x,y\n" + "".join(f"{i / 7},{i % 2}\n" for i in range(100)))
     trains = {
         "function": ("{python: train.py:objective}", 60),
-        "command": ("{command: ['{python}', train.py, '{config}']}", 2),
+        "command": ("{command: [./train.sh, '{python}', train.py, '{config}']}", 2),
         "data": ("{data: rows.csv, label: y, stack: 1}", 1),
     }
     for name, (train, trials) in trains.items():
-        write(f"project/{name}.yaml", f"steps: 5\nconfirm: false\ntrials: {trials}\ntrain: {train}")
+        write(f"project/{name}.yaml", f"steps: 5\nsampler: random\nconfirm: false\ntrials: {trials}\ntrain: {train}")
     subprocess.run([*NAMESPACE, sys.executable, SCRIPT], check=True, timeout=400)
     said = json.loads(Path("said.json").read_text())
     for name, (_, trials) in trains.items():

@@ -74,10 +74,7 @@ def test_a_trial_is_held_only_against_trials_with_as_much_decay_to_come():
     assert stopping.limits(warming, history, 100, 1).passed(40, 99)
 
 
-def test_findings_name_what_mattered_and_the_edges(write):
+def test_an_edge_is_named_only_for_a_setting_that_the_trainer_surely_reads(write):
     space = hpo.Space.load(write("space.yaml", "steps: 100\nsearch: {optimizer: adam}"))
-    tried, values = search(space, "random", bowl, 60)
-    records = [Record(0, point, [], [], Outcome("complete", v)) for point, v in zip(tried, values, strict=True)]
-    assert next(iter(findings.mattered(space, records, 1))) == "learning_rate"
-    top = Record(0, space.nearest({"learning_rate": 99}), [], [])
+    top = Record(0, space.nearest({"learning_rate": 99, "beta1": 0}), [], [])
     assert findings.edges(space, top) == ["adam.learning_rate = 0.1, at the top of 0.0001 to 0.1, log"]

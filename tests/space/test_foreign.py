@@ -16,7 +16,7 @@ from hpo.config.edit import Change, apply
 from hpo.config.scanner import Tree
 from hpo.config.schema import Schema, new
 from hpo.init import init as write_space
-from hpo.optim.rescale import rescaled
+from hpo.optim.rescale import shortened
 
 RATES = """\
 syntax = "proto2";
@@ -172,7 +172,7 @@ def test_with_no_schema_only_fields_with_a_role_move(write):
     )
     assert "the decay never fires" in check_config(Path("solver.prototxt"))[1]
     assert any(config.get("stepsize") < 500 for config in samples(space))
-    short = rescaled(space.base, 1000, 100)
+    short = shortened(space.base, 1000, 100)
     assert (short.get("max_iter"), short.get("stepsize"), short.get("iter_size")) == (100, 500, 1)
     write("space.yaml", "config: solver.prototxt\nschema: text\nsearch: {iter_size: [2], lr_policy: [poly]}")
     assert {(c.get("iter_size"), c.get("lr_policy")) for c in samples(hpo.Space.load("space.yaml"))} == {(2, "poly")}

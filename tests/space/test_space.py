@@ -32,7 +32,7 @@ def test_every_draw_is_valid(write, steps):
             assert hpo.parse(config.text) == config.message
         strict = text_format.Parse(config.text, message("Optimizer"))
         assert strict.IsInitialized()
-        assert fields_of(strict) == fields_of(space.blocks[0].message(settings))
+        assert fields_of(strict) == fields_of(space.blocks[0].message(settings, steps))
         assert space.knobs_of(settings)
         if steps == 100:
             assert hpo.learning_rates(config, steps).max() == pytest.approx(settings["learning_rate"], rel=1e-5)
