@@ -28,6 +28,10 @@ _COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 
 LINES_READ_IN_FULL = 100_000
 """Past this many, of lines that arrive together and differ only in their numbers, only the last is read."""
+MOST_FORMS = 50
+_WITHOUT_DIGITS = bytes.maketrans(b"123456789abcdef", b"0" * 15)
+"""Hexadecimal ones too, since lines often carry an id."""
+_HELD_OUT_HINTS = (b"val", b"test", b"dev", b"saving dict")
 LONGEST_LINE = 20_000
 """Of a longer line, only this many characters around the metric's last mention are read."""
 
@@ -61,11 +65,9 @@ class Printed(Source):
 
     def take(self, lines: bytes) -> Iterator[Reading]:
         for raw in self._worth_reading(lines):
-            line = _COLOUR.sub("", raw.decode(errors="replace")).replace("\b", "")
-            if len(line) > LONGEST_LINE:
-                middle = max(line.lower().rfind(self._keyword), LONGEST_LINE // 2)
-                line = line[middle - LONGEST_LINE // 2 : middle + LONGEST_LINE // 2]
-            yield from self._read_line(line)
+            middle = max(raw.lower().rfind(self._keyword.encode()), LONGEST_LINE // 2)
+            part = raw[middle - LONGEST_LINE // 2 : middle + LONGEST_LINE // 2] if len(raw) > LONGEST_LINE else raw
+            yield from self._read_line(_COLOUR.sub("", part.decode(errors="replace")).replace("\b", ""))
 
     def note_names(self, text: str) -> None:
         """Notes the name of every value in some output, for the message that the metric was not among them."""
@@ -74,27 +76,30 @@ class Printed(Source):
 
     def _worth_reading(self, lines: bytes) -> list[bytes]:
         """Python can parse some 50,000 lines a second, so a flood is thinned first, by calls that run at C's speed."""
-        keyword = self._keyword.encode()
-        if self._lines_read < LINES_READ_IN_FULL:
-            kept = lines.splitlines()
-        else:
-            self._has_skipped = True
-            kept = self._last_of_each_form(lines, keyword)
+        hints = {self._keyword.encode(), b"loss", b"step", b"iter", b"epoch", b"train", *_HELD_OUT_HINTS}
+        lowered = lines.lower()
+        present = [b""] if self._pattern else [hint for hint in hints if hint in lowered]
+        if not present:
+            return []
+        kept = lines.splitlines() if self._lines_read < LINES_READ_IN_FULL else self._thinned(lines)
         self._lines_read += len(kept)
-        if self._pattern:
-            return kept
-        hints = {keyword, b"loss", b"step", b"iter", b"epoch", b"val", b"test", b"train"}
-        lowered = b"\n".join(kept).lower()
-        present = [hint for hint in hints if hint in lowered]
-        return [line for line in kept if any(map(line.lower().__contains__, present))] if present else []
+        return [line for line in kept if any(map(line.lower().__contains__, present))]
 
-    def _last_of_each_form(self, lines: bytes, keyword: bytes) -> list[bytes]:
-        every = lines.splitlines()
-        forms = lines.translate(bytes.maketrans(b"123456789", b"000000000")).splitlines()
-        last_places = set(dict(zip(forms, range(len(forms)), strict=True)).values())
+    def _thinned(self, lines: bytes) -> list[bytes]:
+        """The last line of each form. If that leaves many, only the last few of each kind that could matter."""
+        self._has_skipped = True
+        every, keyword = lines.splitlines(), self._keyword.encode()
+        forms = lines.translate(_WITHOUT_DIGITS).splitlines()
+        places = sorted(dict(zip(forms, range(len(forms)), strict=True)).values())
+        if self._pattern:
+            with_metric = [place for place in places if self._pattern.search(every[place].decode(errors="replace"))]
+        else:
+            with_metric = [place for place in places if keyword in every[place].lower()]
+        held_out = [place for place in with_metric if any(map(every[place].lower().__contains__, _HELD_OUT_HINTS))]
+        kept = {place for kind in (places, with_metric, held_out) for place in kind[-MOST_FORMS:]}
         if self._needs_every_value:
-            return [line for place, line in enumerate(every) if place in last_places or keyword in line.lower()]
-        return [every[place] for place in sorted(last_places)]
+            kept |= {place for place, line in enumerate(every) if self._pattern or keyword in line.lower()}
+        return [every[place] for place in sorted(kept)]
 
     def _read_line(self, line: str) -> Iterator[Reading]:
         pairs = [pair for pair in self._finder.pairs(line) if pair.name.lower() not in _COUNTER_NAMES]

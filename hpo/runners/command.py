@@ -26,8 +26,8 @@ from hpo.runners.secrets import Masker
 
 POLL_SECONDS = 0.1
 GRACE_SECONDS = 2.0
-GATHER_SECONDS = 0.001
-SMALL_CHUNK_BYTES = 1 << 14
+GATHER_SECONDS = 0.005
+"""Lines are far cheaper to read many at a time, so output is gathered for this long."""
 LINES_OF_AN_ERROR = 200
 """How far from the end of a log the start of a traceback is looked for."""
 
@@ -142,15 +142,17 @@ class _Command:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(POLL_SECONDS)
             return b""
-        readable, _, _ = select.select([self._output], [], [], POLL_SECONDS)
-        if not readable:
-            return b""
-        chunk = os.read(self._output.fileno(), CHUNK_BYTES)
-        if 0 < len(chunk) < SMALL_CHUNK_BYTES:
-            # Lines are far cheaper to read many at a time, so a trainer that prints fast is given a moment.
-            time.sleep(GATHER_SECONDS)
-        self.is_output_open = bool(chunk)
-        return chunk
+        output = bytearray()
+        gathering_ends = None
+        while self.is_output_open and len(output) < CHUNK_BYTES:
+            seconds = POLL_SECONDS if gathering_ends is None else gathering_ends - time.monotonic()
+            if seconds <= 0 or not select.select([self._output], [], [], seconds)[0]:
+                break
+            chunk = os.read(self._output.fileno(), CHUNK_BYTES)
+            self.is_output_open = bool(chunk)
+            output += chunk
+            gathering_ends = gathering_ends or time.monotonic() + GATHER_SECONDS
+        return bytes(output)
 
     def signal_group(self, ending: signal.Signals) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
