@@ -25,7 +25,11 @@ RUN = [sys.executable, "-m", "hpo", "run", "space.yaml"]
 
 
 def finished():
-    return {r.number: r.value for r in Store(Path("studies/space")).finished} if Path("studies/space").exists() else {}
+    return (
+        {r.number: r.value for r in Store(Path("studies/space")).finished}
+        if Path("studies/space").exists()
+        else {}
+    )
 
 
 def began():
@@ -33,7 +37,11 @@ def began():
 
 
 def left_behind(folder):
-    return [p for p in psutil.process_iter(["cwd", "status"]) if p.info["cwd"] == folder and p.pid != os.getpid()]
+    return [
+        p
+        for p in psutil.process_iter(["cwd", "status"])
+        if p.info["cwd"] == folder and p.pid != os.getpid()
+    ]
 
 
 with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
@@ -45,7 +53,9 @@ with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     rng, kills, done = random.Random(0), int(sys.argv[1]) if len(sys.argv) > 1 else 100, {}
     for kill in range(0, kills, 2):
         before = len(began())
-        with psutil.Popen([*RUN, "--trials", "100000"], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as run:
+        with psutil.Popen(
+            [*RUN, "--trials", "100000"], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+        ) as run:
             # One run in four is killed as it starts. In the others a worker goes first.
             while kill % 8 and len(began()) == before:
                 assert run.poll() is None, run.stderr.read()
@@ -55,10 +65,14 @@ with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
                 with contextlib.suppress(psutil.NoSuchProcess):
                     victim.kill()
                 time.sleep(rng.uniform(0, 0.1))
-        assert not psutil.wait_procs(left_behind(folder), timeout=5)[1] or not left_behind(folder), "a process was left"
+        assert not psutil.wait_procs(left_behind(folder), timeout=5)[1] or not left_behind(
+            folder
+        ), "a process was left"
         assert not set(began()[before:]) & done.keys(), "a finished trial ran again"
         assert done.items() <= (done := finished()).items(), "a finished trial was lost"
     total = max(began()) + 5
     subprocess.run([*RUN, "--trials", str(total)], check=True, capture_output=True)
-    assert finished() == {number: number for number in range(total)}, "an interrupted trial did not run again"
+    assert finished() == {number: number for number in range(total)}, (
+        "an interrupted trial did not run again"
+    )
     print(f"{kills} kills, {total} trials: none lost or repeated, and no process left behind.")

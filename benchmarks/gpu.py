@@ -13,7 +13,7 @@ from workloads import SPEED
 
 import hpo
 from hpo.engine.backend import backend
-from hpo.engine.trainer import Trainer
+from hpo.engine.training import Engine
 from hpo.job import Job
 from hpo.optim.lowering import plan_of
 
@@ -25,9 +25,13 @@ rates = np.geomspace(1e-4, 1e-2, stack)
 texts = [f"adam {{ learning_rate {{ constant {{ learning_rate: {rate} }} }} }}" for rate in rates]
 jobs = [Job("", "", plan_of(hpo.parse(text, "keras")), task.steps, 0, Path()) for text in texts]
 workload = hpo.Workload(
-    lambda: task.model(x), (x, y), (x[:8192], y[:8192]), task.keras_loss(), batch_size=task.batch_size
+    lambda: task.model(x),
+    (x, y),
+    (x[:8192], y[:8192]),
+    task.keras_loss(),
+    batch_size=task.batch_size,
 )
-trainer = Trainer(workload, None, 0, print)
+trainer = Engine(workload, None, 0, print)
 
 
 def values(jobs):
@@ -50,5 +54,10 @@ print(f"{backend.gpu() or 'No GPU: the CPU'}, {backend.NAME}")
 np.testing.assert_allclose(values(jobs)[0], values(jobs[:1])[0], rtol=0.02)
 print("A stacked trial equals a single one.")
 fit(rates[0])
-ours, theirs = each_second(stack, lambda: values(jobs)), each_second(2, lambda: [*map(fit, rates[:2])])
-print(f"{ours:.2f} trials/s in stacks of {stack}, against {theirs:.2f} for fit: {ours / theirs:.1f}x.")
+ours, theirs = (
+    each_second(stack, lambda: values(jobs)),
+    each_second(2, lambda: [*map(fit, rates[:2])]),
+)
+print(
+    f"{ours:.2f} trials/s in stacks of {stack}, against {theirs:.2f} for fit: {ours / theirs:.1f}x."
+)

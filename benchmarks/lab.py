@@ -11,18 +11,18 @@ from sides import CORES, space_file
 from workloads import TASKS, workload
 
 import hpo
+from hpo.execute.coordinator import SAMPLERS
+from hpo.execute.process import engine_environment
 from hpo.job import Job, Outcome
 from hpo.optim.lowering import plan_of
 from hpo.search import pacing, stopping
-from hpo.search.coordinator import SAMPLERS
-from hpo.search.process import engine_environment
+from hpo.search.records import Record
 from hpo.space.file import SpaceFile
-from hpo.study.store import Record
 
 os.environ.update(engine_environment(fills_machine=True))
 
 from hpo.engine.backend import backend
-from hpo.engine.trainer import Trainer
+from hpo.engine.training import Engine
 
 backend.use_cores(CORES)
 optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -33,13 +33,15 @@ class Lab:
         """A judged lab scores on all of the test rows, which neither side's search sees."""
         given = workload(name)
         given = dataclasses.replace(given, validation=TASKS[name].split()[2]) if judged else given
-        self.steps, self.trainer = steps or TASKS[name].steps, Trainer(given, None, 0, print)
+        self.steps, self.trainer = steps or TASKS[name].steps, Engine(given, None, 0, print)
         if judged:
             validation = self.trainer.feed.validation
-            validation.search.extend(validation.unseen)
+            validation.search.extend(validation.holdout)
         with tempfile.TemporaryDirectory() as folder:
             embeddings = any(kind != "dense" for kind in self.trainer.network.kinds)
-            self.space = hpo.Space(SpaceFile(space_file(folder, name, self.steps, **keys)), embeddings)
+            self.space = hpo.Space(
+                SpaceFile(space_file(folder, name, self.steps, **keys)), embeddings
+            )
 
     def train(self, config, seed, **options) -> Outcome:
         job = Job("", "", plan_of(config, self.steps), self.steps, seed, Path(), **options)
@@ -55,8 +57,12 @@ class Lab:
         asker, records, spent = SAMPLERS[sampler](self.space, seed), [], 0
         for number in range(trials):
             # The rival's TPE sees every result. Ours sees those that the coordinator would show it.
-            history = records[: max(number - pacing.lag(number) + 1, 1)] if sampler == "auto" else records
-            tried, pending = ([r.settings for r in part] for part in (history, records[len(history) :]))
+            history = (
+                records[: max(number - pacing.lag(number) + 1, 1)] if sampler == "auto" else records
+            )
+            tried, pending = (
+                [r.settings for r in part] for part in (history, records[len(history) :])
+            )
             values = stopping.likely_values(history, 1)
             settings = asker.ask(tried, values, pending) if records else self.space.baseline()
             config = self.space.config(settings) if records else self.space.base
@@ -65,4 +71,7 @@ class Lab:
             outcome = self.train(config, seed, **limits)
             records.append(Record(number, settings, [], rates, outcome))
             spent += outcome.curve[-1][0] if outcome.curve else 0
-            yield spent, min((r for r in records if r.value is not None), key=lambda record: record.value)
+            yield (
+                spent,
+                min((r for r in records if r.value is not None), key=lambda record: record.value),
+            )

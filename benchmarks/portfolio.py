@@ -28,11 +28,16 @@ def grid(schema):
     adam, momentum, adagrad = OPTIMIZERS[schema]
     decays = [{"weight_decay": total} for total in DECAYS[schema]]
     return [
-        {"optimizer": optimizer, "schedule": "cosine_decay", "learning_rate": rate, "warmup": 0.05} | more
+        {"optimizer": optimizer, "schedule": "cosine_decay", "learning_rate": rate, "warmup": 0.05}
+        | more
         for optimizer, rates, others in [
             (adam, (0.001, 0.003, 0.01, 0.03), decays),
             (momentum, (0.01, 0.03, 0.1, 0.3), decays),
-            (adagrad, (0.03, 0.1, 0.3, 1.0), [{"initial_accumulator_value": value} for value in (0.001, 0.1)]),
+            (
+                adagrad,
+                (0.03, 0.1, 0.3, 1.0),
+                [{"initial_accumulator_value": value} for value in (0.001, 0.1)],
+            ),
         ]
         for rate in rates
         for more in others
@@ -42,14 +47,18 @@ def grid(schema):
 def found(lab):
     """The best trial of a search, with its weight decay summed over the run, so that it suits a run of any length."""
     *_, (_, best) = lab.search("auto", True, 0, SEARCHED)
-    total = best.settings.get("weight_decay", 0) * decay_reach(best.settings, lab.space.blocks[0], lab.steps)
+    total = best.settings.get("weight_decay", 0) * decay_reach(
+        best.settings, lab.space.blocks[0], lab.steps
+    )
     return best.settings | ({"weight_decay": float(f"{total:.3g}")} if total else {})
 
 
 def regrets(lab, candidates):
     """0 for the best candidate, 1 for the median one, and slowly more beyond."""
     losses = lab.losses([(lab.space.config(placed(start, lab.space)), 1) for start in candidates])
-    gaps = np.array([math.inf if loss is None else loss for loss in losses]) - min(filter(None, losses))
+    gaps = np.array([math.inf if loss is None else loss for loss in losses]) - min(
+        filter(None, losses)
+    )
     return np.log2(1 + np.minimum(gaps / np.median(gaps), 30))
 
 
@@ -68,9 +77,14 @@ def greedy(table, families):
 
 
 def learned(schema):
-    labs = [Lab(name, judged=True, schema=schema, search={"optimizer": OPTIMIZERS[schema]}) for name in PRACTICE]
+    labs = [
+        Lab(name, judged=True, schema=schema, search={"optimizer": OPTIMIZERS[schema]})
+        for name in PRACTICE
+    ]
     with ThreadPoolExecutor(CORES) as pool:
-        searched = [start for start in pool.map(found, labs) if start["optimizer"] in OPTIMIZERS[schema]]
+        searched = [
+            start for start in pool.map(found, labs) if start["optimizer"] in OPTIMIZERS[schema]
+        ]
     candidates = list({json.dumps(start): start for start in grid(schema) + searched}.values())
     table = np.array([regrets(lab, candidates) for lab in labs])
     for name, row in zip(PRACTICE, table, strict=True):

@@ -48,7 +48,7 @@ def build_optimizer(params, steps, rate=None):
     return keras.optimizers.Adagrad(rate)
 
 
-class Trainer:
+class Engine:
     def __init__(self, name):
         self.task = TASKS[name]
         self.train, self.validation, self.test = self.task.split()
@@ -60,16 +60,22 @@ class Trainer:
         """Whole epochs, shuffled ahead of time and gathered a batch at once: the quickest feed that we found."""
         rng, rows, size = np.random.default_rng(seed), len(self.train[1]), self.task.batch_size
         count = self.task.steps * size
-        return np.concatenate([rng.permutation(rows) for _ in range(count // rows + 1)])[:count].reshape(-1, size)
+        return np.concatenate([rng.permutation(rows) for _ in range(count // rows + 1)])[
+            :count
+        ].reshape(-1, size)
 
     def dataset(self, order):
         data = tf.data.Dataset.from_tensor_slices(order)
-        return data.map(lambda rows: tuple(tf.gather(part, rows) for part in self.tensors)).prefetch(64)
+        return data.map(
+            lambda rows: tuple(tf.gather(part, rows) for part in self.tensors)
+        ).prefetch(64)
 
     def compiled(self, optimizer, jit):
         model = self.task.model(self.features)
         together = max(n for n in range(1, 101) if self.epoch % n == 0)
-        model.compile(optimizer(), self.task.keras_loss(), steps_per_execution=together, jit_compile=jit)
+        model.compile(
+            optimizer(), self.task.keras_loss(), steps_per_execution=together, jit_compile=jit
+        )
         return model
 
     def score(self, model, rows):
@@ -79,9 +85,18 @@ class Trainer:
     def fit(self, model, seed, on_epoch=None):
         callbacks = [keras.callbacks.TerminateOnNaN()]
         if on_epoch:
-            callbacks.append(keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, _: on_epoch(epoch)))
+            callbacks.append(
+                keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, _: on_epoch(epoch))
+            )
         data = self.dataset(self.batches(seed))
-        model.fit(data, epochs=EPOCHS, steps_per_epoch=self.epoch, shuffle=False, callbacks=callbacks, verbose=0)
+        model.fit(
+            data,
+            epochs=EPOCHS,
+            steps_per_epoch=self.epoch,
+            shuffle=False,
+            callbacks=callbacks,
+            verbose=0,
+        )
 
     def fresh(self, params, seed, jit=None):
         keras.utils.set_random_seed(seed)
@@ -94,15 +109,20 @@ class Dials(keras.optimizers.schedules.LearningRateSchedule):
 
     def __init__(self, steps):
         self.steps = steps
-        self.dials = {name: tf.Variable(0.5) for name in ("rate", "warmup", "weight_decay", "momentum")}
+        self.dials = {
+            name: tf.Variable(0.5) for name in ("rate", "warmup", "weight_decay", "momentum")
+        }
 
     def __call__(self, step):
-        done, warmup = tf.cast(step, "float32") / self.steps, tf.maximum(self.dials["warmup"], 1 / self.steps)
+        done, warmup = (
+            tf.cast(step, "float32") / self.steps,
+            tf.maximum(self.dials["warmup"], 1 / self.steps),
+        )
         cosine = 0.5 + 0.5 * tf.cos(math.pi * (done - warmup) / (1 - warmup))
         return self.dials["rate"] * tf.where(done < warmup, done / warmup, cosine)
 
 
-class Expert(Trainer):
+class Expert(Engine):
     def __init__(self, name):
         super().__init__(name)
         self.schedule, self.models = Dials(self.task.steps), {}
@@ -112,7 +132,8 @@ class Expert(Trainer):
         if name not in self.models:
             keras.utils.set_random_seed(seed)
             model = self.compiled(
-                lambda: build_optimizer(params, self.task.steps, self.schedule), name in self.task.jit
+                lambda: build_optimizer(params, self.task.steps, self.schedule),
+                name in self.task.jit,
             )
             model.optimizer.build(model.trainable_variables)
             for dial in {"weight_decay", "momentum"} & params.keys():
@@ -140,14 +161,20 @@ class Dial:
 
 
 def say(params, value, finished=True):
-    print(json.dumps({"params": params, "value": value if finished and value < math.inf else None}), flush=True)
+    print(
+        json.dumps({"params": params, "value": value if finished and value < math.inf else None}),
+        flush=True,
+    )
 
 
 def search(name, variant, seed, worker, journal, trials):
-    trainer = (Expert if variant == "expert" else Trainer)(name)
+    trainer = (Expert if variant == "expert" else Engine)(name)
 
     def objective(trial):
-        params = draw(trial.suggest_categorical, lambda n, low, high, log: trial.suggest_float(n, low, high, log=log))
+        params = draw(
+            trial.suggest_categorical,
+            lambda n, low, high, log: trial.suggest_float(n, low, high, log=log),
+        )
         model, values = trainer.fresh(params, seed), []
 
         def on_epoch(epoch):
@@ -179,12 +206,15 @@ def search(name, variant, seed, worker, journal, trials):
 def hyperband(name, seed):
     import keras_tuner
 
-    trainer = Trainer(name)
+    trainer = Engine(name)
 
     class Tuned(keras_tuner.HyperModel):
         def build(self, hp):
             self.params = draw(
-                hp.Choice, lambda n, low, high, log: hp.Float(n, low, high, sampling="log" if log else "linear")
+                hp.Choice,
+                lambda n, low, high, log: hp.Float(
+                    n, low, high, sampling="log" if log else "linear"
+                ),
             )
             return trainer.fresh(self.params, seed)
 
@@ -206,7 +236,13 @@ def hyperband(name, seed):
 
     with tempfile.TemporaryDirectory() as folder:
         tuner = keras_tuner.Hyperband(
-            Tuned(), "val_loss", max_epochs=EPOCHS, factor=2, hyperband_iterations=2, seed=seed + 1, directory=folder
+            Tuned(),
+            "val_loss",
+            max_epochs=EPOCHS,
+            factor=2,
+            hyperband_iterations=2,
+            seed=seed + 1,
+            directory=folder,
         )
         tuner.search(verbose=0)
 

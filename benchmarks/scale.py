@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests/search"))
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests/execute"))
 
 import on_ray
 
@@ -41,9 +41,15 @@ with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     study = on_ray.run("project/s.yaml")
     said = study.communicate()[1]
     assert study.returncode == 0, said[-2000:]
-    runs = sorted([*map(float, log.read_text().split())] for log in Path("studies/s/trials").glob("*/log.txt"))
+    runs = sorted(
+        [*map(float, log.read_text().split())] for log in Path("studies/s/trials").glob("*/log.txt")
+    )
     firsts = {pid: began for pid, began, _ in reversed(runs)}
     # From when the last worker has begun, until the last trial does.
     start, end = max(firsts.values()), max(began for _, began, _ in runs)
-    busy = sum(max(min(stop, end) - max(began, start), 0) for _, began, stop in runs) / (end - start) / WORKERS
+    busy = (
+        sum(max(min(stop, end) - max(began, start), 0) for _, began, stop in runs)
+        / (end - start)
+        / WORKERS
+    )
     print(f"{len(firsts)} workers were {busy:.1%} busy over {end - start:.0f} s.")

@@ -26,7 +26,9 @@ def share(lab, seed):
 if __name__ == "__main__":
     labs = {name: Lab(name, RACE[name].steps // 10) for name in sys.argv[1:] or RACE}
     with ThreadPoolExecutor(CORES) as pool:
-        shares = {name: [pool.submit(share, lab, seed) for seed in SEEDS] for name, lab in labs.items()}
+        shares = {
+            name: [pool.submit(share, lab, seed) for seed in SEEDS] for name, lab in labs.items()
+        }
         for name, own in shares.items():
             shares[name] = [each.result() for each in own]
             print(
@@ -34,4 +36,6 @@ if __name__ == "__main__":
                 *(f"{s:.2f}" for s in shares[name]),
                 flush=True,
             )
-    print(f"Median of all runs: {statistics.median(share for own in shares.values() for share in own):.2f}")
+    print(
+        f"Median of all runs: {statistics.median(share for own in shares.values() for share in own):.2f}"
+    )

@@ -33,7 +33,10 @@ def arithmetic_limit():
     """Operations a second of a large float32 matrix product, on all cores."""
     from lab import backend
 
-    product, square = backend.compiled(lambda a: a @ a, True), backend.take(np.ones((1, 2048), "float32"), [0] * 2048)
+    product, square = (
+        backend.compiled(lambda a: a @ a, True),
+        backend.take(np.ones((1, 2048), "float32"), [0] * 2048),
+    )
     return 2 * 2048**3 / min(seconds_of(lambda: np.asarray(product(square))) for _ in range(20))
 
 
@@ -51,7 +54,9 @@ def trials():
         own = rate(sides.ours(name, 0, count, search=LIKE_THE_RIVALS, **WHOLE)["trials"], 10)
         widths = [10 * task.model.keywords["width"], *task.model.keywords["hidden"], 1]
         operations = 6 * np.dot(widths[:-1], widths[1:]) * task.batch_size * task.steps
-        print(f"{name}: {own:.2f}/s against {theirs:.2f}: {own / theirs:.1f}x; {own * operations / limit:.0%} of limit")
+        print(
+            f"{name}: {own:.2f}/s against {theirs:.2f}: {own / theirs:.1f}x; {own * operations / limit:.0%} of limit"
+        )
     print(f"The limit is {limit / 1e9:.0f} GFLOP/s, on {sides.hardware()}.")
 
 
@@ -74,7 +79,9 @@ def tables():
         lab = Lab("table")
         lab.trainer._stops = lambda steps: (steps,)
         times.append(step_seconds(lab, ADAGRAD))
-    print(f"A step with a million rows takes {times[1] / times[0]:.2f}x one with 17,000 ({times[0] * 1e6:.0f} us).")
+    print(
+        f"A step with a million rows takes {times[1] / times[0]:.2f}x one with 17,000 ({times[0] * 1e6:.0f} us)."
+    )
 
 
 def own_model():
@@ -90,16 +97,22 @@ def own_model():
     labs = [Lab("medium"), Lab("medium")]
     built_in = models.workload(data, "deepfm", (128, 64), 16, task.batch_size)
     labs[1].trainer = type(labs[0].trainer)(built_in, None, 0, print)
-    times = [[seconds_of(lambda lab=lab: lab.train(hpo.Config(ADAGRAD), 0)) for lab in labs] for _ in range(15)]
+    times = [
+        [seconds_of(lambda lab=lab: lab.train(hpo.Config(ADAGRAD), 0)) for lab in labs]
+        for _ in range(15)
+    ]
     own, given = np.median(times, axis=0)
     print(f"A trial of the user's Keras model takes {own / given:.2f}x one of the built-in model.")
 
 
 def command():
     with tempfile.TemporaryDirectory() as folder:
-        space = sides.space_file(folder, "small", train={"command": ["echo", "loss = 1 {config}"]}, confirm=False)
+        space = sides.space_file(
+            folder, "small", train={"command": ["echo", "loss = 1 {config}"]}, confirm=False
+        )
         seconds = [
-            seconds_of(lambda n=n: hpo.run(space, n, studies=Path(folder, str(n)), quiet=True)) for n in (1, 2, 102)
+            seconds_of(lambda n=n: hpo.run(space, n, studies=Path(folder, str(n)), quiet=True))
+            for n in (1, 2, 102)
         ]
     print(f"Our own cost for a command trial is {10 * (seconds[2] - seconds[1]):.0f} ms.")
 
@@ -114,7 +127,9 @@ def memory():
             "run",
             sides.space_file(folder, "small", trials=305, confirm=False, sampler="random"),
         ]
-        with psutil.Popen(run, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        with psutil.Popen(
+            run, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        ) as process:
             for line in process.stderr:
                 if line.startswith(("trial 30 ", "trial 300 ")):
                     sizes[line.split()[1]] = (
@@ -127,13 +142,19 @@ def first_result():
     with tempfile.TemporaryDirectory() as folder:
         run = [sys.executable, "-m", "hpo", "run", sides.HERE.parent / "search_spaces/flights.yaml"]
         began = time.perf_counter()
-        with subprocess.Popen(run, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        with subprocess.Popen(
+            run, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ) as process:
             lines = [(line, time.perf_counter() - began) for line in process.stdout]
         first = next(at for line, at in lines if line.startswith("trial"))
         busy = statistics.fsum(
-            float(line.split(" s  ")[0].split()[-1]) for line, _ in lines if line.startswith("trial ")
+            float(line.split(" s  ")[0].split()[-1])
+            for line, _ in lines
+            if line.startswith("trial ")
         )
-    print(f"Demo: first result at {first:.1f} s, end at {lines[-1][1]:.0f} s; {busy / sides.CORES:.0f} s in trials.")
+    print(
+        f"Demo: first result at {first:.1f} s, end at {lines[-1][1]:.0f} s; {busy / sides.CORES:.0f} s in trials."
+    )
     print(*(line for line, _ in lines[-4:-2]), sep="", end="")
 
 

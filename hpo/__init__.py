@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from hpo.engine.optimizer import keras_optimizer
     from hpo.errors import InputError, RunError
     from hpo.optim.lowering import learning_rates, parse
-    from hpo.runners.function import Trial
     from hpo.space.space import Space
+    from hpo.trainers.function import Trial
     from hpo.workload import Workload
 
 __all__ = [
@@ -34,7 +34,7 @@ _HOMES = {
     "Result": "api",
     "RunError": "errors",
     "Space": "space.space",
-    "Trial": "runners.function",
+    "Trial": "trainers.function",
     "Workload": "workload",
     "keras_optimizer": "engine.optimizer",
     "learning_rates": "optim.lowering",

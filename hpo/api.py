@@ -11,21 +11,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hpo.config.length import Origin
-from hpo.display.progress import Progress
 from hpo.errors import InputError, RunError
+from hpo.execute.pool import Pool
 from hpo.job import LOG
-from hpo.runners.choose import runner_of, train_of, use_compiled_optimizer
-from hpo.search.pool import Pool
 from hpo.space.file import SpaceFile
+from hpo.trainers.choose import train_of, trainer_of, use_compiled_optimizer
+from hpo.views.terminal.progress import Progress
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from hpo.runners.base import Facts
     from hpo.space.space import Space
     from hpo.study.inputs import Inputs
     from hpo.study.results import Results
     from hpo.study.store import Setup, Store
+    from hpo.trainers.base import TrainerInfo
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,12 +61,12 @@ class Result:
         return self._results.store.folder
 
     def __repr__(self) -> str:
-        from hpo.display.summary import closing
+        from hpo.views.terminal.summary import closing
 
         return closing(self._results).plain
 
     def _repr_html_(self) -> str:
-        from hpo.web.report import fragment
+        from hpo.views.web.report import fragment
 
         return fragment(self._results)
 
@@ -90,16 +90,19 @@ def run(
     began = time.monotonic()
     file = SpaceFile(Path(space), trials=trials, timeout=timeout, seed=seed, workers=workers)
     spec = file.spec
-    with Progress(spec.metric.name, quiet) as progress, _pool(file, progress, ray, Path(studies)) as pool:
+    with (
+        Progress(spec.metric.name, quiet) as progress,
+        _pool(file, progress, ray, Path(studies)) as pool,
+    ):
         # Imported only now, while the workers import TensorFlow.
+        from hpo.execute.coordinator import Coordinator
         from hpo.files import write_text
-        from hpo.search.coordinator import Coordinator
         from hpo.space.space import Space
         from hpo.study.folder import claimed, existing, folder_of
         from hpo.study.inputs import Inputs
         from hpo.study.results import Results
         from hpo.study.store import SPACE
-        from hpo.web import report
+        from hpo.views.web import report
 
         # Any fault in the search is named before the data is read.
         Space(file)
@@ -107,7 +110,7 @@ def run(
         with claimed(folder):
             old = existing(folder)
             seed = spec.seed if spec.seed is not None else old.setup.seed if old else 0
-            runner = runner_of(file, seed, progress.say)
+            runner = trainer_of(file, seed, progress.say)
             facts = pool.start(runner)
             use_compiled_optimizer(file, facts, progress.say)
             planned, inputs = Space(file, facts.embeddings), Inputs(file, Path(studies))
@@ -116,12 +119,21 @@ def run(
                 resolved, store = _opened(folder, old, setup, planned, inputs, progress)
                 write_text(folder / SPACE, runner.masker().text(file.text))
                 try:
-                    Coordinator(resolved, store, inputs, pool, progress, spec.timeout and began + spec.timeout).run()
+                    Coordinator(
+                        resolved,
+                        store,
+                        inputs,
+                        pool,
+                        progress,
+                        spec.timeout and began + spec.timeout,
+                    ).run()
                 finally:
                     Results(store).write()
                     write_text(folder / report.REPORT, report.page(Results(store)))
             except OSError as error:
-                raise RunError(f"cannot write to {folder}: {error.strerror}. Put that right, and run again.") from error
+                raise RunError(
+                    f"cannot write to {folder}: {error.strerror}. Put that right, and run again."
+                ) from error
     return Result(Results(store))
 
 
@@ -134,7 +146,11 @@ def _opened(
 
     cause = obstacle(old, space.file, setup, inputs) if old else ""
     has_results = old and old.finished and not cause
-    if old and has_results and (old.setup.steps != space.steps or space.length.origin is Origin.UNKNOWN):
+    if (
+        old
+        and has_results
+        and (old.setup.steps != space.steps or space.length.origin is Origin.UNKNOWN)
+    ):
         space = space.with_length(space.length.learned(old.setup.steps))
         setup = dataclasses.replace(setup, steps=space.steps, ranges=short_hash(space.ranges()))
     progress.begin(setup, space.length)
@@ -153,12 +169,12 @@ def _pool(file: SpaceFile, progress: Progress, address: str | None, studies: Pat
         return Pool(*arguments)
     if not importlib.util.find_spec("ray"):
         raise InputError("--ray needs Ray. Install opt-hpo with its extra ray.")
-    from hpo.search.cluster import Cluster
+    from hpo.execute.cluster import Cluster
 
     return Cluster(*arguments, address, file.folder, studies, [LOG, file.config_name])
 
 
-def _setup(space: Space, facts: Facts, seed: int, workers: int, folder: Path) -> Setup:
+def _setup(space: Space, facts: TrainerInfo, seed: int, workers: int, folder: Path) -> Setup:
     from hpo.config.paths import spell
     from hpo.space.domains import Range
     from hpo.study.store import Setup, short_hash
@@ -166,7 +182,9 @@ def _setup(space: Space, facts: Facts, seed: int, workers: int, folder: Path) ->
     file, base, spec = space.file, space.base, space.file.spec
     train = train_of(file)
     # A key that is newer than some studies counts only where it is set, so that they keep their hash.
-    metric = spec.metric.model_dump(exclude={"goal"} if spec.metric.decimal else {"goal", "decimal"})
+    metric = spec.metric.model_dump(
+        exclude={"goal"} if spec.metric.decimal else {"goal", "decimal"}
+    )
     identity = {
         "base config": short_hash([base.text, base.schema.name]),
         "steps": f"{space.steps} {spec.proxy_steps}",
@@ -183,15 +201,21 @@ def _setup(space: Space, facts: Facts, seed: int, workers: int, folder: Path) ->
         identity=identity | {key: short_hash(value) for key, value in facts.identity.items()},
         ranges=short_hash(space.ranges()),
         rate_ranges={
-            block.prefix + "".join(variant[:1] if "optimizer" in block.baseline else ()): [domain.low, domain.high]
+            block.prefix + "".join(variant[:1] if "optimizer" in block.baseline else ()): [
+                domain.low,
+                domain.high,
+            ]
             for block in space.blocks
             for variant, knobs in block.knobs.items()
-            if "learning_rate" in knobs and isinstance(domain := knobs["learning_rate"].domain, Range)
+            if "learning_rate" in knobs
+            and isinstance(domain := knobs["learning_rate"].domain, Range)
         },
         workers=workers,
         blocks=[*map(spell, base.addresses)],
         space_path=os.path.relpath(file.path.resolve(), folder.resolve()),
-        config_path=os.path.relpath(file.config_path, folder.resolve()) if file.config_path else None,
+        config_path=os.path.relpath(file.config_path, folder.resolve())
+        if file.config_path
+        else None,
         stand_in=train.model if train.data and base.model_class else None,
         proxy_steps=spec.proxy_steps,
         device=facts.device,

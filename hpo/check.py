@@ -8,33 +8,44 @@ import numpy as np
 
 from hpo.config.document import Config
 from hpo.config.length import Origin, RunLength
-from hpo.display import space as space_display
-from hpo.display import words
 from hpo.errors import InputError, located
+from hpo.execute.pool import Pool
 from hpo.init import recognised
 from hpo.job import Job
 from hpo.optim.lint import dead_settings
 from hpo.optim.lowering import plan_of
-from hpo.runners.base import Runner
-from hpo.runners.choose import runner_of, train_of, use_compiled_optimizer
-from hpo.runners.engine import BuiltIn, EngineRunner
-from hpo.search.pool import Pool
 from hpo.space.file import SpaceFile
 from hpo.space.space import Space
+from hpo.trainers.base import Trainer
+from hpo.trainers.choose import train_of, trainer_of, use_compiled_optimizer
+from hpo.trainers.engine import BuiltIn, EngineTrainer
+from hpo.views.terminal import space as space_display
+from hpo.views.terminal import words
 
 
 def check_config(path: Path) -> list[str]:
     config = recognised(path)
     with located(path):
         # A trainer takes the paths in its config from where it is started, which is not known here.
-        lengths = [RunLength.of(config, folder) for folder in dict.fromkeys([Path.cwd(), path.resolve().parent])]
+        lengths = [
+            RunLength.of(config, folder)
+            for folder in dict.fromkeys([Path.cwd(), path.resolve().parent])
+        ]
         length = next((each for each in lengths if each.origin is Origin.ROWS), lengths[0])
         dead = _dead(config, length.steps)
-    valid = f"a valid {config.schema.name} config" if config.is_trainable else "a well-formed text-proto"
+    valid = (
+        f"a valid {config.schema.name} config"
+        if config.is_trainable
+        else "a well-formed text-proto"
+    )
     note = length.explanation()
     if not length.steps:
         note = "It does not say how many steps a run has, so its schedule is not checked."
-    return [f"{path}: {valid}{'' if dead else ', with no dead settings'}.", *filter(None, [note]), *dead]
+    return [
+        f"{path}: {valid}{'' if dead else ', with no dead settings'}.",
+        *filter(None, [note]),
+        *dead,
+    ]
 
 
 def check_space(path: Path, samples: int, out: Path) -> list[str]:
@@ -42,8 +53,8 @@ def check_space(path: Path, samples: int, out: Path) -> list[str]:
     space = Space(file)
     lines: list[str] = []
     if file.spec.train:
-        runner = runner_of(file, 0, lines.append)
-        if isinstance(runner, EngineRunner) and isinstance(runner.source, BuiltIn):
+        runner = trainer_of(file, 0, lines.append)
+        if isinstance(runner, EngineTrainer) and isinstance(runner.source, BuiltIn):
             space = Space(file, embeddings=runner.source.data.vocabulary > 0)
             lines += [words.stand_in(runner.source.model)] if space.base.model_class else []
         elif file.spec.train.keras and not file.spec.times_steps:
@@ -57,17 +68,21 @@ def check_space(path: Path, samples: int, out: Path) -> list[str]:
     return lines
 
 
-def _after_one_step(file: SpaceFile, runner: Runner, say: Callable[[str], None]) -> Space:
+def _after_one_step(file: SpaceFile, runner: Trainer, say: Callable[[str], None]) -> Space:
     """Has a worker build the user's Keras model, train it for one step and score it. Gives the space for it."""
     with Pool(train_of(file), 1, say, lambda *_: None) as pool:
         facts = pool.start(runner)
         use_compiled_optimizer(file, facts, say)
         space = Space(file, facts.embeddings)
-        pool.submit([Job("0", space.base.text, plan_of(space.base, space.steps), 1, 0, Path(os.devnull))])
+        pool.submit(
+            [Job("0", space.base.text, plan_of(space.base, space.steps), 1, 0, Path(os.devnull))]
+        )
         (outcome,) = pool.finished(None).values()
     if outcome.state != "complete":
         with file.at("train", "keras"):
-            raise InputError(f"the model cannot take one step: {outcome.reason}. Check its loss, labels and inputs.")
+            raise InputError(
+                f"the model cannot take one step: {outcome.reason}. Check its loss, labels and inputs."
+            )
     say("The model takes a step, and can be scored.")
     return space
 
@@ -82,6 +97,8 @@ def _write_samples(space: Space, count: int, out: Path) -> None:
         out.mkdir(parents=True, exist_ok=True)
         for index in range(count):
             config = space.config(space.random(rng))
-            (out / f"{name.stem}.sample-{index:0{len(str(count - 1))}}{name.suffix}").write_bytes(config.text.encode())
+            (out / f"{name.stem}.sample-{index:0{len(str(count - 1))}}{name.suffix}").write_bytes(
+                config.text.encode()
+            )
     except OSError as error:
         raise InputError(f"cannot write to {out}: {error.strerror}.") from None

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hpo.display import words
 from hpo.errors import InputError, RunError
+from hpo.views.terminal import words
 
 if TYPE_CHECKING:
     from hpo.study.results import Results
@@ -25,7 +25,9 @@ app = typer.Typer(
 )
 
 SpaceArgument = Annotated[Path, typer.Argument(metavar="SPACE", help="A space file.")]
-StudyArgument = Annotated[Path, typer.Argument(metavar="STUDY", help="A study's folder, or its space file.")]
+StudyArgument = Annotated[
+    Path, typer.Argument(metavar="STUDY", help="A study's folder, or its space file.")
+]
 Studies = Annotated[Path, typer.Option(metavar="DIR", help="The folder that holds the studies.")]
 
 
@@ -55,14 +57,26 @@ def _emit(text: str) -> None:
 @app.command()
 def init(
     config: Annotated[Path, typer.Argument(metavar="CONFIG", help="The text-proto to improve.")],
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="What to write.")] = Path("space.yaml"),
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="FILE", help="What to write.")
+    ] = Path("space.yaml"),
     schema: Annotated[
-        str | None, typer.Option(metavar="PATH", help="A .proto, a descriptor set, a _pb2.py, or a bundled name.")
+        str | None,
+        typer.Option(
+            metavar="PATH", help="A .proto, a descriptor set, a _pb2.py, or a bundled name."
+        ),
     ] = None,
-    message: Annotated[str | None, typer.Option(metavar="NAME", help="The config's type in that schema.")] = None,
-    include: Annotated[list[Path] | None, typer.Option(metavar="DIR", help="Where its imports start from.")] = None,
+    message: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The config's type in that schema.")
+    ] = None,
+    include: Annotated[
+        list[Path] | None, typer.Option(metavar="DIR", help="Where its imports start from.")
+    ] = None,
     source: Annotated[
-        Path | None, typer.Option("--from", metavar="FILE", help="NNI's search_space.json, or a hyperparams.json.")
+        Path | None,
+        typer.Option(
+            "--from", metavar="FILE", help="NNI's search_space.json, or a hyperparams.json."
+        ),
     ] = None,
     steps: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="A run's length, if the config has none.")
@@ -76,16 +90,32 @@ def init(
 
 @app.command()
 def check(
-    space: Annotated[Path, typer.Argument(metavar="SPACE", help="A space file, or a config file alone.")],
-    sample: Annotated[int, typer.Option(metavar="N", min=0, help="Write N configs drawn from the space.")] = 0,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write them.")] = Path("samples"),
+    space: Annotated[
+        Path, typer.Argument(metavar="SPACE", help="A space file, or a config file alone.")
+    ],
+    sample: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Write N configs drawn from the space.")
+    ] = 0,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write them.")] = Path(
+        "samples"
+    ),
 ) -> None:
     """Validate, and print the resolved space and any dead settings. A Keras model takes one step."""
     from hpo.check import check_config, check_space
 
-    if space.suffix.lower() in (".config", ".cfg", ".pbtxt", ".prototxt", ".textproto", ".txtpb", ".pbtext"):
+    if space.suffix.lower() in (
+        ".config",
+        ".cfg",
+        ".pbtxt",
+        ".prototxt",
+        ".textproto",
+        ".txtpb",
+        ".pbtext",
+    ):
         if sample:
-            raise InputError("--sample needs a space file. A line such as config: pipeline.config is enough for one.")
+            raise InputError(
+                "--sample needs a space file. A line such as config: pipeline.config is enough for one."
+            )
         lines = check_config(space)
     else:
         lines = check_space(space, sample, out)
@@ -95,11 +125,21 @@ def check(
 @app.command()
 def run(
     space: SpaceArgument,
-    trials: Annotated[int | None, typer.Option(metavar="N", min=1, help="Search trials in total.")] = None,
-    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="For search and confirmation.")] = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", min=0, help="For the sampler and the training.")] = None,
-    workers: Annotated[int | None, typer.Option(metavar="N", min=1, help="Trials at a time.")] = None,
-    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Train on a running Ray cluster.")] = None,
+    trials: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Search trials in total.")
+    ] = None,
+    timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="For search and confirmation.")
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="For the sampler and the training.")
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Trials at a time.")
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Train on a running Ray cluster.")
+    ] = None,
     studies: Studies = Path("studies"),
 ) -> None:
     """Search, confirm the winner, and write the results. Run again, it resumes."""
@@ -107,13 +147,15 @@ def run(
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        result = api.run(space, trials, timeout=timeout, seed=seed, workers=workers, studies=studies, ray=ray)
+        result = api.run(
+            space, trials, timeout=timeout, seed=seed, workers=workers, studies=studies, ray=ray
+        )
     except KeyboardInterrupt:
         _note("Interrupted. Finished trials are kept: run again to go on.")
         raise typer.Exit(130) from None
     import shlex
 
-    from hpo.display.summary import closing
+    from hpo.views.terminal.summary import closing
 
     results = result._results
     words.console().print(closing(results))
@@ -129,12 +171,19 @@ def show(
     studies: Studies = Path("studies"),
 ) -> None:
     """Print the trials, best first, and the verdict."""
-    from hpo.display import summary
+    from hpo.views.terminal import summary
 
     results = _results(study, studies)
     if format is Format.json:
         _emit(
-            json.dumps({"summary": results.summary(), "verdict": results.verdict, "trials": results.rows()}, indent=2)
+            json.dumps(
+                {
+                    "summary": results.summary(),
+                    "verdict": results.verdict,
+                    "trials": results.rows(),
+                },
+                indent=2,
+            )
             + "\n"
         )
     elif format is Format.csv:
@@ -148,17 +197,25 @@ def show(
 @app.command()
 def export(
     study: StudyArgument,
-    output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write to a file.")] = None,
-    in_place: Annotated[bool, typer.Option("--in-place", help="Write into the config that was tuned.")] = False,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write to a file.")
+    ] = None,
+    in_place: Annotated[
+        bool, typer.Option("--in-place", help="Write into the config that was tuned.")
+    ] = False,
     diff: Annotated[bool, typer.Option("--diff", help="Give only the differences.")] = False,
     block: Annotated[bool, typer.Option("--block", help="Give only the optimizer block.")] = False,
-    trial: Annotated[int | None, typer.Option(metavar="N", help="This trial instead of the winner.")] = None,
-    format: Annotated[Form, typer.Option(help="For keras, keras_v2 and zoo: the optimizer, to paste.")] = Form.text,
+    trial: Annotated[
+        int | None, typer.Option(metavar="N", help="This trial instead of the winner.")
+    ] = None,
+    format: Annotated[
+        Form, typer.Option(help="For keras, keras_v2 and zoo: the optimizer, to paste.")
+    ] = Form.text,
     studies: Studies = Path("studies"),
 ) -> None:
     """Give the winner: your whole file, with only the tuned values changed."""
-    from hpo.display.summary import verdict
     from hpo.study.export import in_place_of, pasted, require_expendable
+    from hpo.views.terminal.summary import verdict
 
     if in_place + bool(output) > 1 or diff + block > 1 or (in_place and block):
         raise InputError(
@@ -173,14 +230,24 @@ def export(
     elif results.setup.stand_in:
         _note(words.stand_in(results.setup.stand_in))
     if record.value is None and trial is not None:
-        _note(f"Trial {trial} did not complete: it is {record.outcome.state if record.outcome else 'unfinished'}.")
-    text = results.diff(record) if diff else results.blocks(record) if block else results.text(record)
+        _note(
+            f"Trial {trial} did not complete: it is {record.outcome.state if record.outcome else 'unfinished'}."
+        )
+    text = (
+        results.diff(record) if diff else results.blocks(record) if block else results.text(record)
+    )
     if format is not Form.text:
         text = pasted(results, record, format)
     if in_place:
         if results.verdict in ("inconclusive", "unconfirmed") and trial is None and record.changes:
-            doubt = "is within the noise" if results.verdict == "inconclusive" else "has not been tested"
-            raise InputError(f"the gain {doubt}. To write it all the same, add --trial {record.number}.")
+            doubt = (
+                "is within the noise"
+                if results.verdict == "inconclusive"
+                else "has not been tested"
+            )
+            raise InputError(
+                f"the gain {doubt}. To write it all the same, add --trial {record.number}."
+            )
         _note(in_place_of(results, record))
         _emit(text if diff else "")
     elif output:
@@ -192,16 +259,22 @@ def export(
 
 @app.command()
 def dashboard(
-    study: Annotated[Path | None, typer.Argument(metavar="[STUDY]", help="One study. Left out, all of them.")] = None,
-    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any that is free.")] = 8080,
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback gets a token.")] = "127.0.0.1",
+    study: Annotated[
+        Path | None, typer.Argument(metavar="[STUDY]", help="One study. Left out, all of them.")
+    ] = None,
+    port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any that is free.")
+    ] = 8080,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Any but loopback gets a token.")
+    ] = "127.0.0.1",
     studies: Studies = Path("studies"),
 ) -> None:
     """Serve the live web view. It is read-only."""
     import os
 
     from hpo.study.export import folders_in
-    from hpo.web.dashboard import server
+    from hpo.views.web.dashboard import server
 
     one = [_results(study, studies).store.folder] if study else []
     listening, address = server(lambda: one or folders_in(studies), host, port)
@@ -222,7 +295,7 @@ def report(
 ) -> None:
     """Write one self-contained HTML page, and print its path."""
     from hpo.study.export import require_expendable
-    from hpo.web.report import REPORT, page
+    from hpo.views.web.report import REPORT, page
 
     results = _results(study, studies)
     output = output or results.store.folder / REPORT

@@ -47,7 +47,13 @@ def init(
     if (message or include) and schema in (None, *SCHEMAS):
         raise InputError("--message and --include go with --schema PATH.")
     text = read_text(path, document.MAX_MB)
-    given = None if not schema else named(schema) if schema in SCHEMAS else Schema.load(Path(schema), message, include)
+    given = (
+        None
+        if not schema
+        else named(schema)
+        if schema in SCHEMAS
+        else Schema.load(Path(schema), message, include)
+    )
     with located(path):
         config = Config(text, given) if given else _recognised(text)
 
@@ -56,25 +62,42 @@ def init(
 
     lines, name = [f"config: {_yaml(relative(path))}"], config.schema.name
     if name == "own":
-        keys = {"proto": relative(str(schema)), "message": message, "include": [*map(relative, include)]}
+        keys = {
+            "proto": relative(str(schema)),
+            "message": message,
+            "include": [*map(relative, include)],
+        }
         lines.append(f"schema: {_yaml({key: value for key, value in keys.items() if value})}")
     else:
         lines.append(
-            f"schema: {name}" + "    # no schema: the fields in the text, around their values" * (name == "text")
+            f"schema: {name}"
+            + "    # no schema: the fields in the text, around their values" * (name == "text")
         )
     if steps or name == "rewriter":
         lines.append(f"steps: {steps or 200}")
     if source:
-        lines += ["block: []    # only the fields below are searched; remove this to tune the optimizer too", "search:"]
-        lines += [f"  {_yaml(key)}: {_yaml(entry)}" for key, entry in imported(source, config).items()]
-    head = "\n".join(lines) + "\n" + (_TRAIN if name != "rewriter" else "# train: {keras: model.py:make}\n")
+        lines += [
+            "block: []    # only the fields below are searched; remove this to tune the optimizer too",
+            "search:",
+        ]
+        lines += [
+            f"  {_yaml(key)}: {_yaml(entry)}" for key, entry in imported(source, config).items()
+        ]
+    head = (
+        "\n".join(lines)
+        + "\n"
+        + (_TRAIN if name != "rewriter" else "# train: {keras: model.py:make}\n")
+    )
     space = Space(SpaceFile(output, text=head))
     try:
         with output.open("x", encoding="utf-8") as file:
             file.write(head + "".join(f"{line}\n" for line in ([] if source else _derived(space))))
     except OSError as error:
         raise InputError(f"cannot write {output}: {error.strerror}.") from None
-    where = ", ".join(paths.spell(block.address) or "the whole file" for block in space.blocks) or "the fields listed"
+    where = (
+        ", ".join(paths.spell(block.address) or "the whole file" for block in space.blocks)
+        or "the fields listed"
+    )
     steps = 0 if space.length.origin is Origin.UNKNOWN else space.steps
     return [
         f"Wrote {output}. It tunes {where}" + (f", for runs of {steps} steps." if steps else "."),
@@ -96,10 +119,14 @@ def _recognised(text: str) -> Config:
     top, found = {node.name for node in tree.root.children or ()}, blocks.find(tree)
     if not top:
         raise InputError("it has no fields. Give the config that your trainer reads.")
-    if any(at and at[-1][0] == "optimizer_config" for at in found) or (found == [()] and "model_config" in top):
+    if any(at and at[-1][0] == "optimizer_config" for at in found) or (
+        found == [()] and "model_config" in top
+    ):
         return Config(text)
     for name in (
-        TRAINABLE if found == [()] and any(map(blocks.family, top - {"momentum", "momentum2", "rms_decay"})) else ()
+        TRAINABLE
+        if found == [()] and any(map(blocks.family, top - {"momentum", "momentum2", "rms_decay"}))
+        else ()
     ):
         try:
             return Config(text, name)
@@ -124,7 +151,9 @@ def _derived(space: Space) -> Iterator[str]:
                 yield f"#   {_yaml(block.prefix + name)}: {_yaml(list(domain.values))}"
         if isinstance(block, Foreign) and block.candidates:
             names = ", ".join(block.prefix + name for name in block.candidates)
-            yield from _comment(f"Candidates, with no known role. Give one a range to search it: {names}.")
+            yield from _comment(
+                f"Candidates, with no known role. Give one a range to search it: {names}."
+            )
 
 
 def _comment(text: str) -> list[str]:
@@ -138,5 +167,7 @@ def _yaml(value: Any) -> str:
         return f"[{', '.join(map(_yaml, value))}]"
     is_plain = isinstance(value, str) and re.fullmatch(r"(\.\./)*[A-Za-z_][\w./()-]*", value)
     return (
-        value if is_plain and value.lower() not in ("true", "false", "null") else json.dumps(value, ensure_ascii=False)
+        value
+        if is_plain and value.lower() not in ("true", "false", "null")
+        else json.dumps(value, ensure_ascii=False)
     )

@@ -28,7 +28,9 @@ class Limits:
     def passed(self, step: int, value: float) -> bool:
         """Between two limits the earlier, laxer one holds. The last step only marks where they end."""
         index = bisect.bisect_right(self.steps, step) - 1
-        return not 0 <= index < len(self.values) or self.sign * value <= self.sign * self.values[index]
+        return (
+            not 0 <= index < len(self.values) or self.sign * value <= self.sign * self.values[index]
+        )
 
 
 class TimeLimit(NamedTuple):
@@ -57,7 +59,11 @@ class Extent(NamedTuple):
             return f"it ended in epoch {self.epochs:g} of {usual.epochs:g}" if is_short else ""
         # A progress bar reports by the clock, so counts of reports vary more than steps do.
         is_short = self.reports < least_share / 2 * usual.reports
-        return f"it ended after {self.reports} of the usual {usual.reports} reports" if is_short else ""
+        return (
+            f"it ended after {self.reports} of the usual {usual.reports} reports"
+            if is_short
+            else ""
+        )
 
 
 @dataclass(frozen=True)
@@ -88,7 +94,7 @@ class Job:
     seed: int
     dir: Path
     limits: Limits = Limits()
-    unseen: bool = False
+    holdout: bool = False
     """Whether to score it on the rows that the search never saw, where the runner holds such rows."""
     selection: Selection | None = None
     usual_extent: Extent = Extent()
@@ -107,7 +113,7 @@ class Outcome:
     curve: Curve = field(default_factory=list)
     reason: str = ""
     groups: list[float] = field(default_factory=list)
-    """On unseen rows: each group's jackknife pseudo-value, whose spread measures the noise of rows."""
+    """On holdout rows: each group's jackknife pseudo-value, whose spread measures the noise of rows."""
     seconds: float = 0.0
     extent: Extent = Extent()
     selection: Selection | None = None

@@ -17,5 +17,9 @@ def gpus() -> list[str]:
         return [name.strip() for name in visible.split(",") if name.strip() not in ("", "-1")]
     if not shutil.which("nvidia-smi"):
         return []
-    listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False).stdout
-    return [str(index) for index in range(sum(line.startswith("GPU ") for line in listed.splitlines()))]
+    listed = subprocess.run(
+        ["nvidia-smi", "-L"], capture_output=True, text=True, check=False
+    ).stdout
+    return [
+        str(index) for index in range(sum(line.startswith("GPU ") for line in listed.splitlines()))
+    ]

@@ -15,7 +15,12 @@ _HIGHER = r"g?auc|auroc|acc|accuracy|f1|precision|recall|map|ndcg|mrr|r2|iou|hit
 def known_sign(name: str) -> int | None:
     """1 where lower is better, -1 where higher is, and None where the name does not say."""
     words = re.split(r"[^a-z0-9]+", name.lower())
-    signs = {sign for sign, names in ((1, _LOWER), (-1, _HIGHER)) for word in words if re.fullmatch(names, word)}
+    signs = {
+        sign
+        for sign, names in ((1, _LOWER), (-1, _HIGHER))
+        for word in words
+        if re.fullmatch(names, word)
+    }
     return signs.pop() if len(signs) == 1 and not {"neg", "negative"} & set(words) else None
 
 
@@ -23,11 +28,15 @@ def auc(labels: Array, logits: Array) -> float:
     """The exact area under the ROC curve; with several classes, the mean of each against the rest."""
     if logits.shape[1] > 1:
         shares = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
-        return float(np.mean([auc(labels == label, shares[:, label, None]) for label in np.unique(labels)]))
+        return float(
+            np.mean([auc(labels == label, shares[:, label, None]) for label in np.unique(labels)])
+        )
     positive = labels.ravel().astype(bool)
     others = np.sort(logits[~positive, 0])
     scores = np.sort(logits[positive, 0])
-    beaten = (np.searchsorted(others, scores, "left") + np.searchsorted(others, scores, "right")).sum() / 2
+    beaten = (
+        np.searchsorted(others, scores, "left") + np.searchsorted(others, scores, "right")
+    ).sum() / 2
     return float(beaten / (len(scores) * len(others))) if len(scores) and len(others) else 0.5
 
 

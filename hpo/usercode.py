@@ -44,7 +44,9 @@ def fault(error: Exception, reference: str, folder: Path) -> InputError:
     message = str(error).strip()
     # TensorFlow puts the stack that made the failing operation before its message.
     if "\n\n  File " in message:
-        message = "\n".join(line for line in message.splitlines() if line and not line.startswith(("  ", "\t")))
+        message = "\n".join(
+            line for line in message.splitlines() if line and not line.startswith(("  ", "\t"))
+        )
     return InputError(f"{where}: {type(error).__name__}: {message}")
 
 
@@ -59,7 +61,11 @@ def load(reference: str, folder: Path) -> Any:
         # From source: cached bytecode can miss an edit that was made within the same second.
         exec(compile(file.read_bytes(), file, "exec"), vars(module))
     if not hasattr(module, name):
-        own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == spec.name]
+        own = [
+            key
+            for key, value in vars(module).items()
+            if getattr(value, "__module__", None) == spec.name
+        ]
         raise InputError(f"{file} has no {name}. {suggest(name, own, 'It defines')}")
     return getattr(module, name)
 
@@ -68,7 +74,11 @@ def _module_name(file: Path) -> str:
     """The file's own name, unless another module has that."""
     taken = sys.modules.get(file.stem)
     is_free = taken is None or getattr(taken, "__file__", None) == str(file)
-    return file.stem if is_free and file.stem not in sys.stdlib_module_names else f"_hpo_user_{file.stem}"
+    return (
+        file.stem
+        if is_free and file.stem not in sys.stdlib_module_names
+        else f"_hpo_user_{file.stem}"
+    )
 
 
 def call(reference: str, folder: Path) -> Any:

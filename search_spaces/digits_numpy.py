@@ -14,7 +14,10 @@ import hpo
 
 def train(config, seed):
     """Yields the step and the validation loss, ten times."""
-    rows = np.loadtxt(distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz"), delimiter=",")
+    rows = np.loadtxt(
+        distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz"),
+        delimiter=",",
+    )
     x, y = rows[:, :-1] / 16, np.eye(10)[rows[:, -1].astype(int)]
     rng, units = np.random.default_rng(seed), config.get("network.hidden_units")
     weights = [rng.normal(0, 0.1, shape) for shape in ((64, units), (units, 10))]
@@ -29,8 +32,13 @@ def train(config, seed):
         batch = rng.integers(1400, size=32)
         hidden, logs = forward(x[batch])
         error = (np.exp(logs) - y[batch]) / len(batch)
-        for i, gradient in enumerate([x[batch].T @ (error @ weights[1].T * (hidden > 0)), hidden.T @ error]):
-            velocities[i] = config.message.momentum_optimizer.momentum_optimizer_value * velocities[i] + gradient
+        for i, gradient in enumerate(
+            [x[batch].T @ (error @ weights[1].T * (hidden > 0)), hidden.T @ error]
+        ):
+            velocities[i] = (
+                config.message.momentum_optimizer.momentum_optimizer_value * velocities[i]
+                + gradient
+            )
             weights[i] -= rate * velocities[i]
         if step % (config.steps // 10) == 0:
             yield step, -(forward(x[1400:])[1] * y[1400:]).sum(axis=1).mean()

@@ -5,7 +5,18 @@ from pathlib import Path
 
 import pandas as pd
 
-FEATURES = ["month", "day", "hour", "carrier", "flight", "tailnum", "origin", "dest", "route", "origin_day"]
+FEATURES = [
+    "month",
+    "day",
+    "hour",
+    "carrier",
+    "flight",
+    "tailnum",
+    "origin",
+    "dest",
+    "route",
+    "origin_day",
+]
 
 
 def load():

@@ -39,20 +39,29 @@ def train(config, folder):
     label = paddle.static.data("label", [-1, 1], "int64")
     vectors = paddle.static.nn.embedding(ids, [IDS, 16], is_sparse=True)
     hidden = paddle.static.nn.fc(paddle.reshape(vectors, [-1, 8 * 16]), 64, activation="relu")
-    paddle.optimizer.SGD(0.01).minimize(paddle.nn.functional.cross_entropy(paddle.static.nn.fc(hidden, 2), label))
+    paddle.optimizer.SGD(0.01).minimize(
+        paddle.nn.functional.cross_entropy(paddle.static.nn.fc(hidden, 2), label)
+    )
     dataset = paddle.distributed.QueueDataset()
-    dataset.init(batch_size=wanted.data_desc.batch_size, thread_num=wanted.thread_num, use_var=[ids, label])
+    dataset.init(
+        batch_size=wanted.data_desc.batch_size, thread_num=wanted.thread_num, use_var=[ids, label]
+    )
     dataset.set_filelist(list(write_rows(folder)))
     executor = paddle.static.Executor(paddle.CPUPlace())
     executor.run(paddle.static.default_startup_program())
     began = time.perf_counter()
-    executor.train_from_dataset(paddle.static.default_main_program(), dataset, thread=wanted.thread_num)
+    executor.train_from_dataset(
+        paddle.static.default_main_program(), dataset, thread=wanted.thread_num
+    )
     print(f"throughput = {FILES * ROWS / (time.perf_counter() - began):.0f}")
 
 
 if sys.argv[1] == "--schema":
     (Path(__file__).parent / "data").mkdir(exist_ok=True)
     for name in ("trainer_desc", "data_feed", "framework"):
-        shutil.copy(Path(trainer_desc_pb2.__file__).with_name(f"{name}_pb2.py"), Path(__file__).parent / "data")
+        shutil.copy(
+            Path(trainer_desc_pb2.__file__).with_name(f"{name}_pb2.py"),
+            Path(__file__).parent / "data",
+        )
 else:
     train(Path(sys.argv[1]), Path(sys.argv[2]).resolve())

@@ -10,7 +10,9 @@ def write(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def write(name, text):
-        (tmp_path / name).write_bytes(textwrap.dedent(text).encode() if text.startswith("\n") else text.encode())
+        (tmp_path / name).write_bytes(
+            textwrap.dedent(text).encode() if text.startswith("\n") else text.encode()
+        )
         return tmp_path / name
 
     return write

@@ -64,9 +64,7 @@ def corpus(pattern):
 
 
 def block(optimizer="adam", rate=0.01, numbers=""):
-    return (
-        f"{optimizer}_optimizer {{ learning_rate {{ constant_learning_rate {{ learning_rate: {rate} }} }} {numbers} }}"
-    )
+    return f"{optimizer}_optimizer {{ learning_rate {{ constant_learning_rate {{ learning_rate: {rate} }} }} {numbers} }}"
 
 
 def keras_block(class_name, kwargs):
@@ -79,8 +77,16 @@ def keras_block(class_name, kwargs):
         return keras_block("SGD", {"learning_rate": {"class_name": class_name, "kwargs": kwargs}})
     own = dict(kwargs)
     rate = own.pop("learning_rate", 0.01 if class_name == "SGD" else 0.001)
-    rate = rate if isinstance(rate, dict) else {"class_name": "Constant", "kwargs": {"learning_rate": rate}}
-    outer = {key: own.pop(key) for key in ("decay", "clipvalue", "clipnorm", "global_clipnorm") if key in own}
+    rate = (
+        rate
+        if isinstance(rate, dict)
+        else {"class_name": "Constant", "kwargs": {"learning_rate": rate}}
+    )
+    outer = {
+        key: own.pop(key)
+        for key in ("decay", "clipvalue", "clipnorm", "global_clipnorm")
+        if key in own
+    }
     schedule = re.sub("(?<=.)([A-Z])", r"_\1", rate["class_name"]).lower()
     inside = f"learning_rate {{ {schedule} {{ {fields(rate['kwargs'])} }} }} {fields(own)}"
     return f"{class_name.lower()} {{ {inside} }} {fields(outer)}"

@@ -20,7 +20,9 @@ def finished(tmp_path_factory):
     (folder / "pipeline.config").write_bytes(CONFIG)
     (folder / "train.py").write_text(OBJECTIVE)
     search = "search: {'feature_config.features[1].combiner': ['=1+1']}"
-    (folder / "space.yaml").write_text(f"config: pipeline.config\ntrain: {{python: train.py:objective}}\n{search}")
+    (folder / "space.yaml").write_text(
+        f"config: pipeline.config\ntrain: {{python: train.py:objective}}\n{search}"
+    )
     return folder, cli("run", "space.yaml", "--trials", 12, cwd=folder)
 
 
@@ -36,7 +38,11 @@ def test_run_ends_with_the_diff_and_the_verdict(finished, study):
     assert "improved: trial" in finished[1].stdout
     assert "trial 0" in finished[1].stderr
     summary = json.loads((study / "summary.json").read_text())
-    assert (summary["format"], summary["verdict"], summary["baseline"]["trial"]) == (1, "improved", 0)
+    assert (summary["format"], summary["verdict"], summary["baseline"]["trial"]) == (
+        1,
+        "improved",
+        0,
+    )
     assert summary["best"]["value"] < summary["baseline"]["value"]
     assert summary["trials"] == {"complete": 12, "stopped": 0, "diverged": 0, "failed": 0}
 
@@ -54,7 +60,10 @@ def test_the_folder_alone_is_enough_to_export(study):
     Path("pipeline.config").unlink()
     assert cli("export", "moved").stdout.encode() == Path("moved/best.config").read_bytes()
     assert cli("export", "moved", "--trial", 0).stdout.encode() == CONFIG
-    assert hpo.parse(cli("export", "moved", "--block").stdout) == hpo.Config(cli("export", "moved").stdout).message
+    assert (
+        hpo.parse(cli("export", "moved", "--block").stdout)
+        == hpo.Config(cli("export", "moved").stdout).message
+    )
     assert "no trial 99" in cli("export", "moved", "--trial", 99, status=2).stderr
 
 
@@ -63,7 +72,9 @@ def test_in_place_keeps_permissions_and_other_edits(study):
     config.write_bytes(CONFIG.replace(b"batch_size: 64", b"batch_size: 32"))
     config.chmod(0o640)
     cli("export", study, "--in-place")
-    assert config.read_bytes() == (study / "best.config").read_bytes().replace(b"size: 64", b"size: 32")
+    assert config.read_bytes() == (study / "best.config").read_bytes().replace(
+        b"size: 64", b"size: 32"
+    )
     assert config.stat().st_mode & 0o777 == 0o640
     assert "unchanged" in cli("export", study, "--in-place").stderr
 
@@ -95,9 +106,15 @@ def test_with_no_gain_the_users_file_stays(project):
 )
 def test_only_training_imports_tensorflow(study, arguments):
     Path("r.yaml").write_text("schema: rewriter\ntrain: {keras: train.py:make}")
-    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "hpo", *arguments], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "hpo", *arguments],
+        capture_output=True,
+        text=True,
+    )
     assert done.returncode == 0, done.stderr[-500:]
-    assert not {"tensorflow", "keras", "jax"} & {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert not {"tensorflow", "keras", "jax"} & {
+        line.rpartition("|")[2].strip() for line in done.stderr.splitlines()
+    }
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,9 @@ def examples(page):
     return re.findall(r"(?ms)^```(sh|yaml|python|textproto)\n(.*?)^```", page.read_text())
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
+)
 def test_the_examples_run(write, monkeypatch, page):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     write("pipeline.config", PIPELINE)

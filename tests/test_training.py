@@ -13,8 +13,8 @@ from support import ROOT, block, cli
 import hpo
 from hpo.job import Job
 from hpo.optim.lowering import plan_of
-from hpo.runners.choose import runner_of
 from hpo.space.file import SpaceFile
+from hpo.trainers.choose import trainer_of
 
 EXAMPLES = ROOT / "search_spaces"
 
@@ -23,8 +23,14 @@ EXAMPLES = ROOT / "search_spaces"
 def table(write):
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"shop": rng.choice(list("abcdef"), 1200), "size": rng.normal(size=1200)})
-    price = 100 + 10 * (rows["size"] + rows["shop"].map(dict(zip("abcdef", range(-3, 3), strict=True))))
-    labels = {"price": price, "dear": np.where(price > 95, "yes", "no"), "band": pd.qcut(price, 3, list("lmh"))}
+    price = 100 + 10 * (
+        rows["size"] + rows["shop"].map(dict(zip("abcdef", range(-3, 3), strict=True)))
+    )
+    labels = {
+        "price": price,
+        "dear": np.where(price > 95, "yes", "no"),
+        "band": pd.qcut(price, 3, list("lmh")),
+    }
     for name, label in labels.items():
         rows.assign(y=label).to_csv(f"{name}.csv", index=False)
 
@@ -41,20 +47,28 @@ def table(write):
 def test_the_built_in_models_learn(table, write, model, label, metric, low, high):
     train = f"{{data: {label}.csv, label: y, model: {model}, hidden: 16, embedding_dim: 4}}"
     file = SpaceFile(write("space.yaml", f"steps: 200\nmetric: {metric}\ntrain: {train}"))
-    runner = runner_of(file, 0, print)
+    runner = trainer_of(file, 0, print)
     assert runner.start(print).embeddings
-    (outcome,) = runner.run([Job("0", "", plan_of(hpo.parse(block())), 200, 0, Path())], lambda *_: None)
+    (outcome,) = runner.run(
+        [Job("0", "", plan_of(hpo.parse(block())), 200, 0, Path())], lambda *_: None
+    )
     assert low < outcome.value <= high
 
 
 def test_a_seed_repeats_on_the_engine_and_new_data_starts_anew(table, write):
     train = "{data: dear.csv, label: y, model: mlp, hidden: 8}"
-    space = write("space.yaml", f"steps: 60\ntrials: 16\nworkers: 2\ntrain: {train}\nsearch: {{optimizer: [adam]}}")
+    space = write(
+        "space.yaml",
+        f"steps: 60\ntrials: 16\nworkers: 2\ntrain: {train}\nsearch: {{optimizer: [adam]}}",
+    )
     one, other = (hpo.run(space, studies=folder, quiet=True) for folder in "ab")
     assert (one.verdict, one.best_config) == ("improved", other.best_config)
     assert one.trials.drop(columns="seconds").equals(other.trials.drop(columns="seconds"))
     write("dear.csv", Path("dear.csv").read_text().replace("yes", "no", 30))
-    assert "data changed, so the study starts anew" in cli("run", space, "--studies", "a", "--trials", 1).stderr
+    assert (
+        "data changed, so the study starts anew"
+        in cli("run", space, "--studies", "a", "--trials", 1).stderr
+    )
 
 
 def test_a_pipelines_own_model_needs_stand_in(table, write):
@@ -64,10 +78,15 @@ def test_a_pipelines_own_model_needs_stand_in(table, write):
     )
     space = write("space.yaml", "config: my.config\ntrain:\n  data: dear.csv\n  label: y\n")
     assert "defines its own model (DIN)" in cli("check", space, status=2).stderr
-    assert "stood in" in cli("check", write("space.yaml", space.read_text() + "  stand_in: true")).stdout
+    assert (
+        "stood in"
+        in cli("check", write("space.yaml", space.read_text() + "  stand_in: true")).stdout
+    )
 
 
-@pytest.mark.parametrize("name", ["flights", "digits_keras", "digits_function", "digits_command", "keras_v2", "zoo"])
+@pytest.mark.parametrize(
+    "name", ["flights", "digits_keras", "digits_function", "digits_command", "keras_v2", "zoo"]
+)
 def test_the_examples_beat_their_baselines(write, name):
     result = hpo.run(EXAMPLES / f"{name}.yaml", 6, quiet=True)
     assert result.summary["best"]["value"] < result.summary["baseline"]["value"]
@@ -77,19 +96,25 @@ def test_the_examples_beat_their_baselines(write, name):
 
 
 def test_the_example_of_an_own_study():
-    done = subprocess.run([sys.executable, EXAMPLES / "own_study.py", "2"], capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, EXAMPLES / "own_study.py", "2"], capture_output=True, text=True, check=True
+    )
     assert hpo.parse(done.stdout)
 
 
 def test_the_example_for_easyrec_is_valid(tmp_path):
     shutil.copy(EXAMPLES / "easyrec.config", tmp_path)
-    (tmp_path / "s.yaml").write_text((EXAMPLES / "easyrec.yaml").read_text().replace("[python,", '["{python}",'))
+    (tmp_path / "s.yaml").write_text(
+        (EXAMPLES / "easyrec.yaml").read_text().replace("[python,", '["{python}",')
+    )
     assert "adagrad" in cli("check", tmp_path / "s.yaml").stdout
 
 
 def test_a_rewriter_setting_is_applied_and_cannot_win_by_changing_the_loss(table, write):
-    file = SpaceFile(write("space.yaml", "schema: rewriter\ntrain: {data: price.csv, label: y, model: mlp}"))
-    runner = runner_of(file, 0, print)
+    file = SpaceFile(
+        write("space.yaml", "schema: rewriter\ntrain: {data: price.csv, label: y, model: mlp}")
+    )
+    runner = trainer_of(file, 0, print)
     runner.start(print)
 
     def run(text):

@@ -14,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 from support import CLI, OBJECTIVE, PIPELINE, cli
 
 import hpo
-from hpo.web import dashboard
+from hpo.views.web import dashboard
 
 MARKUP = "<img src=x onerror=console.error(1)>"
 NAME = "<b onclick=x>a&b"
@@ -45,11 +45,17 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    page, faults = browser.new_context(permissions=["clipboard-read", "clipboard-write"]).new_page(), []
+    page, faults = (
+        browser.new_context(permissions=["clipboard-read", "clipboard-write"]).new_page(),
+        [],
+    )
     expect.set_options(timeout=60_000)
     page.on("console", lambda message: message.type == "error" and faults.append(message.text))
     page.on("pageerror", lambda error: faults.append(error))
-    page.on("request", lambda r: urlsplit(r.url).hostname not in (None, "127.0.0.1") and faults.append(r.url))
+    page.on(
+        "request",
+        lambda r: urlsplit(r.url).hostname not in (None, "127.0.0.1") and faults.append(r.url),
+    )
     yield page
     assert not page.locator("img[src=x], b[onclick]").count()
     assert not faults
@@ -58,7 +64,9 @@ def page(browser):
 
 @contextlib.contextmanager
 def served(*arguments):
-    with subprocess.Popen([*CLI, "dashboard", "--port", "0", *arguments], stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        [*CLI, "dashboard", "--port", "0", *arguments], stdout=subprocess.PIPE, text=True
+    ) as process:
         try:
             yield process.stdout.readline().strip()
         finally:
@@ -70,18 +78,25 @@ def test_the_report(finished, page, tmp_path):
     assert (tmp_path / "alone.html").read_bytes() == (finished.folder / "report.html").read_bytes()
     page.goto((tmp_path / "alone.html").as_uri())
     expect(page.locator("h1")).to_have_text(NAME)
-    expect(page.locator("#verdict")).to_contain_text(f"improved: trial {finished.summary['best']['trial']} beats")
+    expect(page.locator("#verdict")).to_contain_text(
+        f"improved: trial {finished.summary['best']['trial']} beats"
+    )
     expect(page.locator("#diff")).to_contain_text(MARKUP)
     expect(page.locator("figure .cartesianlayer")).to_have_count(page.locator("figure").count())
     assert page.locator("figure .point").count() > 3 * 20
     page.click("#copy")
-    assert page.evaluate("navigator.clipboard.readText()") == cli("export", finished.folder, "--diff").stdout
+    assert (
+        page.evaluate("navigator.clipboard.readText()")
+        == cli("export", finished.folder, "--diff").stdout
+    )
     page.click("#trials th >> text=trial")
     assert page.locator("#trials td:first-child").all_inner_texts() == [*map(str, range(20))]
 
 
 def test_a_notebook_shows_the_same_summary(finished):
-    assert finished._repr_html_().partition("<h2>")[0] in (finished.folder / "report.html").read_text()
+    assert (
+        finished._repr_html_().partition("<h2>")[0] in (finished.folder / "report.html").read_text()
+    )
     assert MARKUP not in finished._repr_html_()
 
 
@@ -100,8 +115,13 @@ def test_the_dashboard(finished, page):
 
 def test_the_dashboard_sees_a_trial_arrive_during_a_run(project, page):
     gate = '    while trial.dir.name == ("4" if os.path.exists("go") else "2"): time.sleep(0.05)\n    peak ='
-    space = project("", OBJECTIVE.replace("    peak =", gate).replace("import math", "import os, time, math"))
-    with subprocess.Popen([*CLI, "run", space], stderr=subprocess.PIPE, text=True) as run, served() as address:
+    space = project(
+        "", OBJECTIVE.replace("    peak =", gate).replace("import math", "import os, time, math")
+    )
+    with (
+        subprocess.Popen([*CLI, "run", space], stderr=subprocess.PIPE, text=True) as run,
+        served() as address,
+    ):
         try:
             assert any(line.startswith("trial 1") for line in run.stderr)
             page.goto(f"{address}dashboard/studies/0/trials")
@@ -123,7 +143,10 @@ def test_the_dashboard_is_read_only_and_refuses_foreign_hosts(finished):
     with served(finished.folder) as address:
         assert address.startswith("http://127.0.0.1:")
         assert status("GET", "/api/studies/0", Host="localhost:9") == 200
-        assert {status("GET", "/api/studies", Host=h) for h in ("example.com", "localhost.example.com", "[")} == {403}
+        assert {
+            status("GET", "/api/studies", Host=h)
+            for h in ("example.com", "localhost.example.com", "[")
+        } == {403}
         assert {status(method, "/api/studies/0") for method in ("DELETE", "PUT", "POST")} == {405}
         assert status("GET", "/studies/0/99.log") == 404
 
@@ -132,7 +155,10 @@ def test_with_a_token_only_its_holder_is_answered(finished):
     def reply(**request):
         replies = []
         setup_testing_defaults(request)
-        application(request | {"PATH_INFO": "/api/studies", "wsgi.errors": io.StringIO()}, lambda *r: replies.append(r))
+        application(
+            request | {"PATH_INFO": "/api/studies", "wsgi.errors": io.StringIO()},
+            lambda *r: replies.append(r),
+        )
         return replies[0][0][:3], dict(replies[0][1]).get("Set-Cookie")
 
     application = dashboard.Dashboard(lambda: [finished.folder], "right")

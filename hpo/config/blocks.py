@@ -27,7 +27,9 @@ _INPUT_MESSAGES = ("data_config", "train_config", "train_input_reader")
 
 def family(optimizer: str) -> str | None:
     """Optimizers of one family want about the same rate. None for a name that is no optimizer's."""
-    return next((name for name, pattern in _FAMILIES.items() if re.search(pattern, optimizer.lower())), None)
+    return next(
+        (name for name, pattern in _FAMILIES.items() if re.search(pattern, optimizer.lower())), None
+    )
 
 
 def is_block(name: str) -> bool:
@@ -94,12 +96,24 @@ def type_at(schema: Schema, tree: Tree, address: Address) -> Descriptor | None:
         return None
     types = [schema.type(schema.message)] if schema.message else list(schema.types().values())
     for start in dict.fromkeys([0, len(address)]):
-        names = {child.name for node in nodes_at(tree.root, address[:start]) for child in node.children or ()}
+        names = {
+            child.name
+            for node in nodes_at(tree.root, address[:start])
+            for child in node.children or ()
+        }
         for candidate in sorted(types, key=lambda each: -len(names & set(each.fields_by_name))):
             inner = candidate
             for name, _ in address[start:]:
-                inner = inner.fields_by_name[name].message_type if inner and name in inner.fields_by_name else None
-            if inner and (not names or names & set(candidate.fields_by_name) or (schema.message and not address)):
+                inner = (
+                    inner.fields_by_name[name].message_type
+                    if inner and name in inner.fields_by_name
+                    else None
+                )
+            if inner and (
+                not names
+                or names & set(candidate.fields_by_name)
+                or (schema.message and not address)
+            ):
                 return inner
     what = f"{schema.message} has none" if schema.message else "no message of the schema has any"
     raise InputError(f"{what} of the config's fields. Check the schema, and its message.")

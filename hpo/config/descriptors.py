@@ -22,7 +22,9 @@ ABSENT = "hpo_absent"
 """The package of the empty types that stand in for those of an import that was not found."""
 
 _LITERAL = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
-_EMBEDDED = re.compile(rf"""(?:serialized_pb\s*=|AddSerializedFile\()[^'"]{{0,80}}((?:(?:{_LITERAL})[\s\\]*b?)+)""")
+_EMBEDDED = re.compile(
+    rf"""(?:serialized_pb\s*=|AddSerializedFile\()[^'"]{{0,80}}((?:(?:{_LITERAL})[\s\\]*b?)+)"""
+)
 
 
 def load(path: Path, include: Sequence[Path] = ()) -> bytes:
@@ -32,31 +34,55 @@ def load(path: Path, include: Sequence[Path] = ()) -> bytes:
         return _compiled(path.resolve(), content, include)
     try:
         if embedded := _embedded(content):
-            files = [*_imported(embedded, [*include, *path.resolve().parents], {embedded.name}), embedded]
+            files = [
+                *_imported(embedded, [*include, *path.resolve().parents], {embedded.name}),
+                embedded,
+            ]
         else:
             files = list(FileDescriptorSet.FromString(content).file)
     except DecodeError, SyntaxError:
         files = []
     if not files:
-        raise InputError(f"{path} holds no schema. Give a .proto file, a descriptor set or a generated _pb2.py.")
+        raise InputError(
+            f"{path} holds no schema. Give a .proto file, a descriptor set or a generated _pb2.py."
+        )
     return FileDescriptorSet(file=_completed(files)).SerializeToString()
 
 
 def _compiled(path: Path, content: bytes, include: Sequence[Path]) -> bytes:
-    imports = re.findall(r'^\s*import\s+(?:\w+\s+)?"([^"]+)"', content.decode("latin-1"), re.MULTILINE)
+    imports = re.findall(
+        r'^\s*import\s+(?:\w+\s+)?"([^"]+)"', content.decode("latin-1"), re.MULTILINE
+    )
     # An import names its file from the project's root, which is some folder above this file.
-    homes = [next((root for root in path.parents if (root / name).is_file()), None) for name in imports]
+    homes = [
+        next((root for root in path.parents if (root / name).is_file()), None) for name in imports
+    ]
     roots = [*(folder.resolve() for folder in include), *filter(None, homes), path.parent]
     with tempfile.TemporaryDirectory() as folder:
         compiled = Path(folder) / "descriptors"
         # In a process of its own: protoc and TensorFlow each bring their own build of protobuf's C++ library.
-        protoc = [sys.executable, "-P", "-m", "grpc_tools.protoc", "--include_imports", f"-o{compiled}"]
+        protoc = [
+            sys.executable,
+            "-P",
+            "-m",
+            "grpc_tools.protoc",
+            "--include_imports",
+            f"-o{compiled}",
+        ]
         done = subprocess.run(
-            [*protoc, *(f"-I{root}" for root in dict.fromkeys(roots)), path], capture_output=True, check=False
+            [*protoc, *(f"-I{root}" for root in dict.fromkeys(roots)), path],
+            capture_output=True,
+            check=False,
         )
         if done.returncode:
-            faults = [line for line in done.stderr.decode(errors="replace").splitlines() if "warning" not in line]
-            hint = " Name the folder that its imports start from in include." * ("not found" in str(faults))
+            faults = [
+                line
+                for line in done.stderr.decode(errors="replace").splitlines()
+                if "warning" not in line
+            ]
+            hint = " Name the folder that its imports start from in include." * (
+                "not found" in str(faults)
+            )
             raise InputError(f"{path} does not compile: {' '.join(faults[:3])}{hint}")
         return compiled.read_bytes()
 
@@ -70,7 +96,9 @@ def _embedded(content: bytes) -> FileDescriptorProto | None:
     return FileDescriptorProto.FromString(b"".join(parts))
 
 
-def _imported(file: FileDescriptorProto, roots: Sequence[Path], seen: set[str]) -> Iterator[FileDescriptorProto]:
+def _imported(
+    file: FileDescriptorProto, roots: Sequence[Path], seen: set[str]
+) -> Iterator[FileDescriptorProto]:
     protobuf = importlib.util.find_spec("google.protobuf")
     assert protobuf and protobuf.origin
     for name in file.dependency:
@@ -78,7 +106,11 @@ def _imported(file: FileDescriptorProto, roots: Sequence[Path], seen: set[str]) 
         places = [root / generated for root in (*roots, Path(protobuf.origin).parents[2])]
         places += [root / generated.name for root in roots]
         for place in filter(Path.is_file, places):
-            if name not in seen and (found := _embedded(read_bytes(place, MAX_MB))) and found.name == name:
+            if (
+                name not in seen
+                and (found := _embedded(read_bytes(place, MAX_MB)))
+                and found.name == name
+            ):
                 seen.add(name)
                 yield from _imported(found, roots, seen)
                 yield found
@@ -89,13 +121,21 @@ def _completed(files: list[FileDescriptorProto]) -> list[FileDescriptorProto]:
     absent = FileDescriptorProto(name=f"{ABSENT}.proto", package=ABSENT, syntax="proto3")
     absent.message_type.add(name="Message")
     absent.enum_type.add(name="Enum").value.add(name="UNKNOWN", number=0)
-    scopes = [scope for file in files for scope in _scopes(f".{file.package}".rstrip("."), file, file.message_type)]
-    known = {name for name, _ in scopes} | {f"{name}.{enum.name}" for name, scope in scopes for enum in scope.enum_type}
+    scopes = [
+        scope
+        for file in files
+        for scope in _scopes(f".{file.package}".rstrip("."), file, file.message_type)
+    ]
+    known = {name for name, _ in scopes} | {
+        f"{name}.{enum.name}" for name, scope in scopes for enum in scope.enum_type
+    }
     for _, scope in scopes:
         scope.ClearField("extension")
         for field in getattr(scope, "field", ()):
             if field.type_name and field.type_name not in known:
-                field.type_name = f".{ABSENT}.{'Enum' if field.type == field.TYPE_ENUM else 'Message'}"
+                field.type_name = (
+                    f".{ABSENT}.{'Enum' if field.type == field.TYPE_ENUM else 'Message'}"
+                )
                 field.ClearField("default_value")
     for index, file in enumerate(files):
         for name in ("service", "dependency", "public_dependency", "weak_dependency"):

@@ -52,11 +52,20 @@ class Config:
         self.steps_address = blocks.length_address(self.tree)
         self.blocks: list[Message] = []
         self.clip_norm = 0.0
-        if self.schema.name == "easyrec" and top & {"train_config", "optimizer_config", "model_config", "data_config"}:
+        if self.schema.name == "easyrec" and top & {
+            "train_config",
+            "optimizer_config",
+            "model_config",
+            "data_config",
+        }:
             self._read_pipeline()
             return
         self.addresses: list[Address] = [()] if self.is_trainable else blocks.find(self.tree)
-        self.steps = max(self.get(paths.spell(self.steps_address), last=True), 0) if self.steps_address else 0
+        self.steps = (
+            max(self.get(paths.spell(self.steps_address), last=True), 0)
+            if self.steps_address
+            else 0
+        )
         for address in self.addresses if self.schema.files else ():
             self.blocks.append(new(blocks.type_at(self.schema, self.tree, address)))
             for node in paths.nodes_at(self.tree.root, address):
@@ -68,10 +77,16 @@ class Config:
             merge(self.tree, node, train, partial=True)
         self.blocks = list(train.optimizer_config)
         if not self.blocks and blocks.find(self.tree) != [()]:
-            raise InputError("this is no EasyRec config. Let opt-hpo init write its space file, or set schema: text.")
+            raise InputError(
+                "this is no EasyRec config. Let opt-hpo init write its space file, or set schema: text."
+            )
         if not self.blocks:
-            raise InputError("no optimizer block. Add optimizer_config { adam_optimizer { ... } } to train_config.")
-        self.addresses = [(*self.train_address, ("optimizer_config", index)) for index in range(len(self.blocks))]
+            raise InputError(
+                "no optimizer block. Add optimizer_config { adam_optimizer { ... } } to train_config."
+            )
+        self.addresses = [
+            (*self.train_address, ("optimizer_config", index)) for index in range(len(self.blocks))
+        ]
         self.steps, self.clip_norm = int(train.num_steps), float(train.gradient_clipping_by_norm)
 
     def __reduce__(self) -> tuple[type[Config], tuple[str, Schema]]:
@@ -84,7 +99,9 @@ class Config:
     def message(self) -> Message:
         """The first block."""
         if not self.blocks:
-            raise InputError("with schema: text a config has no messages. Read a field with config.get(path).")
+            raise InputError(
+                "with schema: text a config has no messages. Read a field with config.get(path)."
+            )
         return self.blocks[0]
 
     @property
@@ -101,7 +118,11 @@ class Config:
     def get(self, path: str, default: Any = ..., *, last: bool = False) -> Any:
         """The value of any field, such as `data_config.batch_size`. Of several values a list, or the `last`."""
         try:
-            nodes = [node for at in paths.resolve(self.tree, path) for node in paths.nodes_at(self.tree.root, at)]
+            nodes = [
+                node
+                for at in paths.resolve(self.tree, path)
+                for node in paths.nodes_at(self.tree.root, at)
+            ]
         except InputError:
             if default is ...:
                 raise

@@ -56,7 +56,9 @@ class _Editor:
         if isinstance(change.value, str) and not change.value.startswith("["):
             return [(last.value_start, last.value_end, change.value)]
         colon = ":" in self.text[last.start : last.value_start]
-        written = self._write(name, change.value, self._indent(last), self._unit(parents[-1], last), colon)
+        written = self._write(
+            name, change.value, self._indent(last), self._unit(parents[-1], last), colon
+        )
         earlier = {node.start: node for node in nodes if node.start != last.start}
         return [*map(self._remove, earlier.values()), (last.start, last.end, written)]
 
@@ -74,16 +76,25 @@ class _Editor:
             return None
         for outer, inner in ((node, (node.children or [node])[0]), (parent, node)):
             small, large = self._indent(outer), self._indent(inner)
-            if small is not None and large is not None and large.startswith(small) and large != small:
+            if (
+                small is not None
+                and large is not None
+                and large.startswith(small)
+                and large != small
+            ):
                 return large[len(small) :]
         return "  "
 
-    def _write(self, name: str, value: str | Fields, indent: str | None, unit: str | None, colon: bool) -> str:
+    def _write(
+        self, name: str, value: str | Fields, indent: str | None, unit: str | None, colon: bool
+    ) -> str:
         if isinstance(value, str):
             return f"{name}: {value}"
         head = f"{name}: {{" if colon else f"{name} {{"
         if indent is None or unit is None:
-            return " ".join([head, *(self._write(*field, None, None, colon) for field in value), "}"])
+            return " ".join(
+                [head, *(self._write(*field, None, None, colon) for field in value), "}"]
+            )
         lines = [indent + unit + self._write(*field, indent + unit, unit, colon) for field in value]
         return self.newline.join([head, *lines, indent + "}"])
 
@@ -105,5 +116,9 @@ class _Editor:
         blank = re.compile(r"[ \t]*(?=\r?\n)").match(self.text, end)
         line_start = self._line_start(node.start)
         if blank and line_start and self._indent(node) is not None:
-            return line_start - (2 if self.text.endswith("\r\n", 0, line_start) else 1), blank.end(), ""
+            return (
+                line_start - (2 if self.text.endswith("\r\n", 0, line_start) else 1),
+                blank.end(),
+                "",
+            )
         return node.start, end, ""

@@ -57,12 +57,16 @@ class RunLength:
         length = cls(config.steps, origin, config.steps, epochs, batch_size)
         if not (is_easyrec and epochs):
             return length
-        enough = config.steps * batch_size / epochs if config.steps and not counts_all_rows else math.inf
+        enough = (
+            config.steps * batch_size / epochs if config.steps and not counts_all_rows else math.inf
+        )
         rows = training_rows(config, folder, enough)
         if rows is None:
             return length
         steps = length._bounded(rows, batch_size, epochs)
-        return dataclasses.replace(length, steps=steps, origin=Origin.ROWS, rows=rows if rows < enough else 0)
+        return dataclasses.replace(
+            length, steps=steps, origin=Origin.ROWS, rows=rows if rows < enough else 0
+        )
 
     def given(self, steps: int) -> RunLength:
         """The length with the space file's `steps`. Raises `InputError` where the config rules that out."""
@@ -97,7 +101,9 @@ class RunLength:
             ends_by_epochs = self.origin is not Origin.ROWS and 0 < self.epochs < extent.steps
             return self.learned(extent.steps) if ends_by_epochs else self
         is_open = self.epochs or self.origin is Origin.UNKNOWN
-        return self.learned(extent.steps) if is_open or extent.steps < FAR_SHORT * self.steps else self
+        return (
+            self.learned(extent.steps) if is_open or extent.steps < FAR_SHORT * self.steps else self
+        )
 
     def agrees_with(self, extent: Extent) -> bool:
         """Whether a run that reported so far may have had this length. It may have gone on after its last report."""
@@ -137,4 +143,6 @@ class RunLength:
     def _arithmetic(self) -> str:
         if not self.rows or self.steps == self.max_steps:
             return ""
-        return f" (num_epochs: {self.epochs}, over {self.rows:,} rows in batches of {self.batch_size})"
+        return (
+            f" (num_epochs: {self.epochs}, over {self.rows:,} rows in batches of {self.batch_size})"
+        )

@@ -34,7 +34,11 @@ def merge(tree: Tree, node: Node, message: Message, *, partial: bool = False) ->
     fields, start = message.DESCRIPTOR.fields_by_name, None
     for child in node.children or ():
         field = fields.get(child.name)
-        if (field is None and partial) or child.name.startswith("[") or (field and _is_absent(field)):
+        if (
+            (field is None and partial)
+            or child.name.startswith("[")
+            or (field and _is_absent(field))
+        ):
             continue
         if field is None:
             hint = suggest(child.name, fields, f"Fields of {message.DESCRIPTOR.name}")
@@ -50,7 +54,11 @@ def merge(tree: Tree, node: Node, message: Message, *, partial: bool = False) ->
                 f"Write {child.name} {{ ... }} with: {inside}."
             )
         else:
-            inner = getattr(message, child.name).add() if field.is_repeated else getattr(message, child.name)
+            inner = (
+                getattr(message, child.name).add()
+                if field.is_repeated
+                else getattr(message, child.name)
+            )
             inner.SetInParent()
             merge(tree, child, inner)
 
@@ -100,7 +108,9 @@ def fields_of(message: Message) -> Fields:
             if field.is_repeated or field.has_default_value or message.HasField(field.name):
                 fields.append((field.name, _literal(field, value)))
         elif field.is_repeated or message.HasField(field.name):
-            fields += [(field.name, fields_of(item)) for item in (value if field.is_repeated else [value])]
+            fields += [
+                (field.name, fields_of(item)) for item in (value if field.is_repeated else [value])
+            ]
     return fields
 
 
@@ -112,7 +122,10 @@ def differences(tree: Tree, address: Address, old: Message, new: Message) -> lis
         before, after = getattr(old, field.name), getattr(new, field.name)
         if field.message_type is None:
             # A field with no default can mean something else when it is unset than when it is 0.
-            held = [field.is_repeated or field.has_default_value or side.HasField(field.name) for side in (old, new)]
+            held = [
+                field.is_repeated or field.has_default_value or side.HasField(field.name)
+                for side in (old, new)
+            ]
             if before != after or held[0] != held[1]:
                 changes.append(Change(here, _literal(field, after) if held[1] else None))
         elif field.is_repeated:
@@ -137,7 +150,9 @@ def _oneof_differences(tree: Tree, address: Address, old: Message, new: Message)
         if field.name != old_name and nodes_at(tree.root, (*address, (field.name, None)))
     ]
     lists = [field.name for field in before.DESCRIPTOR.fields if field.is_repeated]
-    same_shape = old_name == new_name and all(len(getattr(before, n)) == len(getattr(after, n)) for n in lists)
+    same_shape = old_name == new_name and all(
+        len(getattr(before, n)) == len(getattr(after, n)) for n in lists
+    )
     if same_shape and not overridden:
         return differences(tree, here, before, after)
     return [*overridden, Change(here, fields_of(after), new_name)]

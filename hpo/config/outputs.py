@@ -26,7 +26,9 @@ _READ_BACK = re.compile(r"(^|_)(input|init|pretrained|restore|resume|load|teache
 
 RUN_FOLDER = re.compile(r"(model|train|eval|checkpoints?|ckpt|work|job|run|exp|experiment)_?dir")
 """Written where they describe the whole run. Inside a model's or a data set's message, they name an input."""
-_RUN_MESSAGE = re.compile(r"(train|training|trainer|eval|run|runtime|experiment|checkpoint)(_config|_options)?")
+_RUN_MESSAGE = re.compile(
+    r"(train|training|trainer|eval|run|runtime|experiment|checkpoint)(_config|_options)?"
+)
 DATA_SPLIT_FOLDER = re.compile(r"(val|valid|validation|test)_?dir")
 """Beside one of these, `train_dir` and `eval_dir` hold data."""
 
@@ -43,7 +45,11 @@ class Output(NamedTuple):
 
 def outputs_of(tree: Tree) -> Iterator[Output]:
     for address, node, parent in paths.walk(tree.root):
-        if node.children is None and tree.literal(node)[0] in "\"'" and (path := str(tree.value(node))):
+        if (
+            node.children is None
+            and tree.literal(node)[0] in "\"'"
+            and (path := str(tree.value(node)))
+        ):
             siblings = [child.name for child in parent.children or ()]
             if _is_written(address, siblings):
                 yield Output(address, path)
@@ -63,16 +69,22 @@ def redirected(tree: Tree, folder: Path) -> tuple[list[Change], list[Path]]:
         else:
             own = folder / "outputs" / paths.spell(address).replace("[0]", "")
             needed.append(own)
-            place = own if name.endswith(_FOLDER_ENDINGS) else own / PurePosixPath(path).name.strip(".")
+            place = (
+                own if name.endswith(_FOLDER_ENDINGS) else own / PurePosixPath(path).name.strip(".")
+            )
         changes.append(Change(address, quoted(str(place))))
     return changes, needed
 
 
 def _is_written(address: Address, siblings: list[str]) -> bool:
     *parents, name = (name for name, _ in address)
-    if _ALWAYS_WRITTEN.fullmatch(name) or _ALWAYS_WRITTEN.fullmatch(".".join([*parents[-1:], name])):
+    if _ALWAYS_WRITTEN.fullmatch(name) or _ALWAYS_WRITTEN.fullmatch(
+        ".".join([*parents[-1:], name])
+    ):
         return not _READ_BACK.search(name)
     if not RUN_FOLDER.fullmatch(name) or not all(map(_RUN_MESSAGE.fullmatch, parents)):
         return False
-    names_data = name.startswith(("train", "eval")) and any(map(DATA_SPLIT_FOLDER.fullmatch, siblings))
+    names_data = name.startswith(("train", "eval")) and any(
+        map(DATA_SPLIT_FOLDER.fullmatch, siblings)
+    )
     return not names_data

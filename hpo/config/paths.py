@@ -71,9 +71,13 @@ def _resolve(tree: Tree, root: Node, path: str) -> list[Address]:
             if nodes and selector is None:
                 inner.append(((*address, (name, None)), nodes))
             elif nodes and selector is not None:
-                inner += [((*address, (name, i)), [nodes[i]]) for i in _select(tree, nodes, selector)]
+                inner += [
+                    ((*address, (name, i)), [nodes[i]]) for i in _select(tree, nodes, selector)
+                ]
         if not inner and name in seen:
-            raise InputError(f"[{selector}] matches none of the {seen.count(name)} {name} in the config.")
+            raise InputError(
+                f"[{selector}] matches none of the {seen.count(name)} {name} in the config."
+            )
         if not inner:
             where = spell(found[0][0]) or "the top level"
             raise InputError(
@@ -90,7 +94,9 @@ def _steps(path: str) -> list[tuple[str, str | None]]:
     while position < len(path) or not steps:
         step = _STEP.match(path, position)
         if step is None:
-            raise InputError(f"cannot read the path at {path[position:]!r}. Write it like a.b[0].c or a.b[name=x].c.")
+            raise InputError(
+                f"cannot read the path at {path[position:]!r}. Write it like a.b[0].c or a.b[name=x].c."
+            )
         steps.append((step[1], step[2]))
         position = step.end()
     return steps
@@ -101,14 +107,24 @@ def _select(tree: Tree, nodes: list[Node], selector: str) -> list[int]:
     if re.fullmatch(r"\s*-?\d+\s*", selector):
         return [indices[int(selector)]] if -len(nodes) <= int(selector) < len(nodes) else []
     if bounds := re.fullmatch(r"\s*(-?\d+)?\s*:\s*(-?\d+)?\s*", selector):
-        return list(indices[slice(*(None if bound is None else int(bound) for bound in bounds.groups()))])
+        return list(
+            indices[slice(*(None if bound is None else int(bound) for bound in bounds.groups()))]
+        )
     test = re.fullmatch(rf"(.+?)({'|'.join(_TESTS)})(.*)", selector)
     if test is None:
-        raise InputError(f"cannot read the selector [{selector}]. Use an index, a slice, or a test such as name=x.")
-    return [i for i in indices if _passes(tree, nodes[i], test[1], _TESTS[test[2]], test[3].strip().strip("\"'"))]
+        raise InputError(
+            f"cannot read the selector [{selector}]. Use an index, a slice, or a test such as name=x."
+        )
+    return [
+        i
+        for i in indices
+        if _passes(tree, nodes[i], test[1], _TESTS[test[2]], test[3].strip().strip("\"'"))
+    ]
 
 
-def _passes(tree: Tree, node: Node, path: str, test: Callable[[Any, Any], bool], wanted: str) -> bool:
+def _passes(
+    tree: Tree, node: Node, path: str, test: Callable[[Any, Any], bool], wanted: str
+) -> bool:
     try:
         held = nodes_at(node, _resolve(tree, node, path)[0])[-1]
     except InputError:

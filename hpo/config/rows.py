@@ -20,7 +20,9 @@ def training_rows(config: Config, folder: Path, enough: float) -> int | None:
     files = _training_files(config, folder)
     if counter is None or not files:
         return None
-    header_rows = 1 if counter is _lines and config.get("data_config.with_header", False, last=True) else 0
+    header_rows = (
+        1 if counter is _lines and config.get("data_config.with_header", False, last=True) else 0
+    )
     rows = 0
     try:
         for file in files:
@@ -37,11 +39,17 @@ def training_rows(config: Config, folder: Path, enough: float) -> int | None:
 
 def _training_files(config: Config, folder: Path) -> list[Path]:
     """The files as EasyRec finds them; or none, unless every pattern matches some."""
-    patterns = config.get("train_input_path", "", last=True) or config.get("parquet_train_input", "", last=True)
+    patterns = config.get("train_input_path", "", last=True) or config.get(
+        "parquet_train_input", "", last=True
+    )
     files = []
     for pattern in filter(None, str(patterns).split(",")):
         names = glob.glob(pattern, root_dir=folder)  # noqa: PTH207
-        found = [folder / name for name in names if not name.endswith("_SUCCESS") and (folder / name).is_file()]
+        found = [
+            folder / name
+            for name in names
+            if not name.endswith("_SUCCESS") and (folder / name).is_file()
+        ]
         if not found:
             return []
         files += found

@@ -39,7 +39,9 @@ class Tree:
 
     def __init__(self, text: str) -> None:
         if "\r" in text and "\n" not in text and "#" in text:
-            raise InputError("its lines end in CR alone, so a comment hides all that follows. Save it with LF or CRLF.")
+            raise InputError(
+                "its lines end in CR alone, so a comment hides all that follows. Save it with LF or CRLF."
+            )
         self.text = text
         self.root = Node("", 0, 0, len(text), len(text))
         self.root.children, _ = self._fields(0, None, 0)
@@ -81,14 +83,18 @@ class Tree:
 
     def _fields(self, position: int, opener: int | None, depth: int) -> tuple[list[Node], int]:
         if depth > MAX_DEPTH:
-            raise InputError(f"line {self.line(position)}: messages are nested deeper than the limit of {MAX_DEPTH}.")
+            raise InputError(
+                f"line {self.line(position)}: messages are nested deeper than the limit of {MAX_DEPTH}."
+            )
         closer = "" if opener is None else _CLOSERS[self.text[opener]]
         nodes: list[Node] = []
         position = self._skip(position)
         while self._at(position) != closer:
             name = _NAME.match(self.text, position)
             if name is None and opener is not None:
-                raise self._expected(f"a field name, or the {closer} that closes line {self.line(opener)}", position)
+                raise self._expected(
+                    f"a field name, or the {closer} that closes line {self.line(opener)}", position
+                )
             if name is None:
                 raise self._expected("a field name", position)
             values, position = self._field(name, depth)
@@ -134,7 +140,9 @@ def scalar(literal: str) -> Scalar:
     """The value of a literal, by its spelling alone."""
     if literal[0] in "\"'":
         parts = re.findall(rf"({_STRING})|#[^\n]*", literal)
-        return b"".join(text_encoding.CUnescape(part[1:-1]) for part in parts).decode(errors="replace")
+        return b"".join(text_encoding.CUnescape(part[1:-1]) for part in parts).decode(
+            errors="replace"
+        )
     if literal in ("true", "True", "false", "False"):
         return literal.lower() == "true"
     # C++ allows a gap after a minus sign.
@@ -144,7 +152,9 @@ def scalar(literal: str) -> Scalar:
     if re.fullmatch(r"-?0[0-7]+", literal):
         return int(literal, 8)
     if re.match(r"-?0\d", literal):
-        raise InputError(f"protobuf reads a number that starts with 0 as octal, and {literal} is not. Remove the 0.")
+        raise InputError(
+            f"protobuf reads a number that starts with 0 as octal, and {literal} is not. Remove the 0."
+        )
     if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?[fF]?", literal):
         return float(literal.rstrip("fF"))
     return literal

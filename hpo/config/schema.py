@@ -51,7 +51,9 @@ class Schema:
             if f".{full}".endswith(f".{name.lstrip('.')}"):
                 return descriptor
         names = [descriptor.name for descriptor in self.types().values()]
-        raise InputError(f"the schema has no message called {name}. {suggest(name, names, 'Messages')}")
+        raise InputError(
+            f"the schema has no message called {name}. {suggest(name, names, 'Messages')}"
+        )
 
 
 def new(descriptor: Descriptor) -> Message:
@@ -72,7 +74,11 @@ def named(name: str) -> Schema:
 
 @functools.cache
 def bundled(name: str) -> Schema:
-    return Schema(name, descriptors.load(Path(str(resources.files("hpo.protos") / f"{name}.proto"))), "Optimizer")
+    return Schema(
+        name,
+        descriptors.load(Path(str(resources.files("hpo.protos") / f"{name}.proto"))),
+        "Optimizer",
+    )
 
 
 @functools.cache
@@ -97,4 +103,8 @@ def _types(files: bytes) -> dict[str, Descriptor]:
         pool.AddSerializedFile(file.SerializeToString())
         for file in descriptor_pb2.FileDescriptorSet.FromString(files).file
     ]
-    return {each.full_name: each for file in reversed(added) for each in within(file.message_types_by_name.values())}
+    return {
+        each.full_name: each
+        for file in reversed(added)
+        for each in within(file.message_types_by_name.values())
+    }

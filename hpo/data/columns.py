@@ -17,7 +17,9 @@ FEW = 20
 
 _NO_NUMBER = {"na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--", "\\n", "inf", "-inf"}
 _ORNAMENT = "[\\s'\u2019$€£¥%]"
-_ID_NAME = re.compile(r"(?i:(^|[^a-z])(ids?|code|zip|postcode|key|user|item|category|c\d+|[uv]id)$)|[a-z]I[dD]$")
+_ID_NAME = re.compile(
+    r"(?i:(^|[^a-z])(ids?|code|zip|postcode|key|user|item|category|c\d+|[uv]id)$)|[a-z]I[dD]$"
+)
 
 
 def _spelling(point: str, thousands: str) -> str:
@@ -30,12 +32,18 @@ class Column:
 
     def __init__(self, name: str, cells: pd.Series[Any]) -> None:
         self.name = name
-        self.is_labelled = isinstance(cells.dtype, pd.CategoricalDtype) or pd.api.types.is_bool_dtype(cells)
+        self.is_labelled = isinstance(
+            cells.dtype, pd.CategoricalDtype
+        ) or pd.api.types.is_bool_dtype(cells)
         try:
             codes, values = pd.factorize(cells)
         except TypeError:
-            raise InputError(f"column {name} holds lists. Add it to train.ignore, or use train.keras.") from None
-        self.values: Any = pd.Series(values.astype(object) if self.is_labelled else values).infer_objects()
+            raise InputError(
+                f"column {name} holds lists. Add it to train.ignore, or use train.keras."
+            ) from None
+        self.values: Any = pd.Series(
+            values.astype(object) if self.is_labelled else values
+        ).infer_objects()
         self.is_text = self.values.dtype.kind not in "biufM"
         self.codes: Array = codes
         if self.is_text:
@@ -54,13 +62,18 @@ class Column:
     def _bare(self) -> Any:
         """The values without currency signs and the like. Empty where they say that a number is missing."""
         bare = self.values.str.replace(_ORNAMENT, "", regex=True).str.replace("\u2212", "-")
-        return bare.str.replace(r"^\((.*)\)$", r"-\1", regex=True).mask(bare.str.lower().isin(_NO_NUMBER), "")
+        return bare.str.replace(r"^\((.*)\)$", r"-\1", regex=True).mask(
+            bare.str.lower().isin(_NO_NUMBER), ""
+        )
 
     @cached_property
     def _fits(self) -> dict[str, Array]:
         """For each decimal mark, which values read as numbers."""
         marks = {".": ",", ",": "."}
-        return {point: self._bare.str.fullmatch(f"(?:{_spelling(point, marks[point])})?").to_numpy() for point in marks}
+        return {
+            point: self._bare.str.fullmatch(f"(?:{_spelling(point, marks[point])})?").to_numpy()
+            for point in marks
+        }
 
     @property
     def decimal_marks(self) -> list[str]:
@@ -82,8 +95,12 @@ class Column:
                     f"column {self.name}: {self._example(~self._fits[self.point])} is not a number like the others. "
                     "Correct it, or list the column in train.categorical or train.ignore."
                 )
-            plain = self._bare.str.replace("," if self.point == "." else ".", "").str.replace(",", ".")
-            values = plain.replace("", "nan").astype("float64") / np.where(self.values.str.endswith("%"), 100, 1)
+            plain = self._bare.str.replace("," if self.point == "." else ".", "").str.replace(
+                ",", "."
+            )
+            values = plain.replace("", "nan").astype("float64") / np.where(
+                self.values.str.endswith("%"), 100, 1
+            )
         elif values.dtype.kind == "M":
             values = (values - values.min()).dt.total_seconds()
         numbers = np.append(values.to_numpy("float64"), np.nan)
@@ -98,7 +115,9 @@ class Column:
         fits = (self._fits["."] | self._fits[","]) & written
         rows = np.bincount(self.codes[self.codes >= 0], minlength=len(fits))
         leading_zero = self._bare.str.fullmatch(r"0\d+").any()
-        return bool(fits.any() and rows[fits].sum() >= 0.9 * rows[written].sum() and not leading_zero)
+        return bool(
+            fits.any() and rows[fits].sum() >= 0.9 * rows[written].sum() and not leading_zero
+        )
 
     @property
     def is_whole(self) -> bool:

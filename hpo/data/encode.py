@@ -28,9 +28,15 @@ def encode(train: Train, folder: Path, say: Callable[[str], None]) -> Encoded:
     if isinstance(train.validation, str):
         extra = tables.read(train.validation, folder, train.label, train.columns)
         if lacking := [name for name in frame if name not in extra and name not in train.ignore]:
-            raise InputError(f"{train.validation} lacks the columns {', '.join(map(str, lacking))} of {train.data}.")
-        labelled = {name: "category" for name in frame if isinstance(frame[name].dtype, pd.CategoricalDtype)}
-        frame = pd.concat([frame, extra.reindex(columns=frame.columns)], ignore_index=True).astype(labelled)
+            raise InputError(
+                f"{train.validation} lacks the columns {', '.join(map(str, lacking))} of {train.data}."
+            )
+        labelled = {
+            name: "category" for name in frame if isinstance(frame[name].dtype, pd.CategoricalDtype)
+        }
+        frame = pd.concat([frame, extra.reindex(columns=frame.columns)], ignore_index=True).astype(
+            labelled
+        )
     with located(train.data):
         by = train.validation.by if isinstance(train.validation, Latest) else None
         wanted = [str(name) for name in frame if name not in train.ignore or name == by]
@@ -46,13 +52,21 @@ def encode(train: Train, folder: Path, say: Callable[[str], None]) -> Encoded:
                 )
         kinds = {name: _kind(column, train, by) for name, column in columns.items()}
         copies = [
-            name for name, kind in kinds.items() if kind in _USED and _copies(columns[name], kind, labels, fitted)
+            name
+            for name, kind in kinds.items()
+            if kind in _USED and _copies(columns[name], kind, labels, fitted)
         ]
         # One that the user named stays, and so does the only feature.
         if any(kind in _USED and name not in copies for name, kind in kinds.items()):
-            kinds |= {name: "gives the label away" for name in copies if name not in train.categorical + train.numeric}
+            kinds |= {
+                name: "gives the label away"
+                for name in copies
+                if name not in train.categorical + train.numeric
+            }
         features, vocabulary = _features(columns, kinds, fitted)
-    say(f"{len(fitted):,} training and {len(held):,} validation rows; label {train.label}: {task}{classes}")
+    say(
+        f"{len(fitted):,} training and {len(held):,} validation rows; label {train.label}: {task}{classes}"
+    )
     if len(known) < len(labels):
         say(f"{len(labels) - len(known):,} rows have no label, and are left out")
     for kind in dict.fromkeys(kinds.values()):
@@ -66,7 +80,11 @@ def encode(train: Train, folder: Path, say: Callable[[str], None]) -> Encoded:
     labels = (labels - labels[fitted].mean()) / scale if task == "regression" else labels
 
     def part_of(rows: Array) -> Rows:
-        y = labels[rows].astype("int32") if task == "multiclass" else labels[rows, None].astype("float32")
+        y = (
+            labels[rows].astype("int32")
+            if task == "multiclass"
+            else labels[rows, None].astype("float32")
+        )
         return {name: values[rows] for name, values in features.items()}, y
 
     return Encoded(part_of(fitted), part_of(held), vocabulary, task, outputs, scale)
@@ -74,17 +92,27 @@ def encode(train: Train, folder: Path, say: Callable[[str], None]) -> Encoded:
 
 def _require_columns(train: Train, frame: pd.DataFrame) -> None:
     by = [train.validation.by] if isinstance(train.validation, Latest) else []
-    lists = {"label": [str(train.label)], "categorical": train.categorical, "numeric": train.numeric}
+    lists = {
+        "label": [str(train.label)],
+        "categorical": train.categorical,
+        "numeric": train.numeric,
+    }
     seen: dict[str, str] = {}
     for key, names in (lists | {"ignore": train.ignore, "validation.by": by}).items():
         for name in names:
             if name not in frame:
-                hint = " If the file has no header, name its columns in train.columns." if key == "label" else ""
+                hint = (
+                    " If the file has no header, name its columns in train.columns."
+                    if key == "label"
+                    else ""
+                )
                 raise InputError(
                     f"train.{key}: no column is called {name}. {suggest(name, frame.columns, 'Columns')}{hint}"
                 )
             if seen.setdefault(name, key) != key and key != "validation.by":
-                raise InputError(f"{name} is in both train.{seen[name]} and train.{key}. Keep it in one.")
+                raise InputError(
+                    f"{name} is in both train.{seen[name]} and train.{key}. Keep it in one."
+                )
 
 
 def _labels(column: Column, task: str | None) -> tuple[str, Array, str]:
@@ -96,10 +124,14 @@ def _labels(column: Column, task: str | None) -> tuple[str, Array, str]:
         if task == "regression" or (task is None and many):
             return "regression", column.numbers[column.codes], ""
     else:
-        values = column.values.astype(str).mask(lambda text: text.isin(["na", "n/a", "nan", "null"]))
+        values = column.values.astype(str).mask(
+            lambda text: text.isin(["na", "n/a", "nan", "null"])
+        )
     ranks, classes = pd.factorize(values, sort=True)
     if len(classes) < 2:
-        raise InputError(f"the label {column.name} has only one class. A model needs two or more to tell apart.")
+        raise InputError(
+            f"the label {column.name} has only one class. A model needs two or more to tell apart."
+        )
     names = ", ".join(f"{name:g}" if isinstance(name, float) else str(name) for name in classes[:6])
     if len(classes) > (2 if task == "binary" else MAX_CLASSES):
         limit = "a binary task has 2" if task == "binary" else f"the limit is {MAX_CLASSES}"
@@ -111,16 +143,22 @@ def _labels(column: Column, task: str | None) -> tuple[str, Array, str]:
     return task or ("binary" if len(classes) == 2 else "multiclass"), labels, described
 
 
-def _split(train: Train, columns: dict[str, Column], known: Array, own_rows: int) -> tuple[Array, Array]:
+def _split(
+    train: Train, columns: dict[str, Column], known: Array, own_rows: int
+) -> tuple[Array, Array]:
     if isinstance(train.validation, str):
         return known[known < own_rows], known[known >= own_rows]
     if isinstance(train.validation, Latest):
         times = _times(columns[train.validation.by])[known]
         late = times >= np.quantile(times, 1 - train.validation.share, method="higher")
         if late.all():
-            raise InputError(f"train.validation.by: {train.validation.by} has too few values to split the rows by.")
+            raise InputError(
+                f"train.validation.by: {train.validation.by} has too few values to split the rows by."
+            )
         return known[~late], known[late]
-    held, fitted = np.split(np.random.default_rng(0).permutation(known), [round(train.validation * len(known))])
+    held, fitted = np.split(
+        np.random.default_rng(0).permutation(known), [round(train.validation * len(known))]
+    )
     return np.sort(fitted), np.sort(held)
 
 
@@ -146,7 +184,9 @@ def _kind(column: Column, train: Train, by: str | None) -> str:
     return "splits the rows" if column.name == by else column.kind()
 
 
-def _features(columns: dict[str, Column], kinds: dict[str, str], fitted: Array) -> tuple[dict[str, Array], int]:
+def _features(
+    columns: dict[str, Column], kinds: dict[str, str], fitted: Array
+) -> tuple[dict[str, Array], int]:
     ids, numbers, vocabulary = [], [], 0
     for name, column in columns.items():
         if kinds[name] == "categorical":
@@ -160,18 +200,30 @@ def _features(columns: dict[str, Column], kinds: dict[str, str], fitted: Array) 
             values = column.numbers[column.codes]
             known = values[fitted][~np.isnan(values[fitted])]
             centre, spread = (known.mean(), known.std() or 1.0) if len(known) else (0.0, 1.0)
-            numbers.append(np.nan_to_num((values - centre) / spread).clip(-10, 10).astype("float32"))
+            numbers.append(
+                np.nan_to_num((values - centre) / spread).clip(-10, 10).astype("float32")
+            )
             if len(known) < len(fitted):
                 numbers.append(np.isnan(values).astype("float32"))
     if not ids and not numbers:
-        raise InputError("no column is left to learn from. Name some in train.categorical or train.numeric.")
-    return {name: np.stack(parts, axis=1) for name, parts in (("ids", ids), ("numbers", numbers)) if parts}, vocabulary
+        raise InputError(
+            "no column is left to learn from. Name some in train.categorical or train.numeric."
+        )
+    return {
+        name: np.stack(parts, axis=1)
+        for name, parts in (("ids", ids), ("numbers", numbers))
+        if parts
+    }, vocabulary
 
 
 def _copies(column: Column, kind: str, labels: Array, rows: Array) -> bool:
     rows = rows[:: max(1, len(rows) // 10_000)]
     if kind == "numeric":
         values = np.nan_to_num(column.numbers[column.codes[rows]])
-        return bool(values.std() and labels[rows].std() and abs(np.corrcoef(values, labels[rows])[0, 1]) > 0.99999)
+        return bool(
+            values.std()
+            and labels[rows].std()
+            and abs(np.corrcoef(values, labels[rows])[0, 1]) > 0.99999
+        )
     pairs = np.unique(np.stack([column.codes[rows], labels[rows]]), axis=1)
     return bool(pairs.shape[1] == len(np.unique(pairs[0])) == len(np.unique(pairs[1])))

@@ -18,7 +18,9 @@ def read(source: str, folder: Path, label: str, names: list[str] | None) -> pd.D
     if re.search(r"\.py(:|$)", source):
         frame = usercode.call(source, folder)
         if not isinstance(frame, pd.DataFrame):
-            raise InputError(f"{source} gave a {type(frame).__name__}. Make it return a pandas DataFrame.")
+            raise InputError(
+                f"{source} gave a {type(frame).__name__}. Make it return a pandas DataFrame."
+            )
         return _tidied(frame, source)
     files = [folder / source] if (folder / source).is_file() else sorted(_matches(source, folder))
     if not files:
@@ -26,7 +28,9 @@ def read(source: str, folder: Path, label: str, names: list[str] | None) -> pd.D
     frames = [_tidied(_read_file(file, label, names), file) for file in files]
     for file, frame in zip(files, frames, strict=True):
         if odd := set(frame.columns) ^ set(frames[0].columns):
-            raise InputError(f"{file} and {files[0]} differ in their columns: {', '.join(sorted(odd))}.")
+            raise InputError(
+                f"{file} and {files[0]} differ in their columns: {', '.join(sorted(odd))}."
+            )
     return pd.concat(frames, ignore_index=True)
 
 
@@ -44,10 +48,14 @@ def _read_file(file: Path, label: str, names: list[str] | None) -> pd.DataFrame:
             database.execute("SET enable_progress_bar = false")
             if file.suffix.lower() in (".parquet", ".pq"):
                 return pd.DataFrame(database.read_parquet(exact).df())
-            table = database.read_csv(exact, header=False, all_varchar=True, hive_partitioning=False)
+            table = database.read_csv(
+                exact, header=False, all_varchar=True, hive_partitioning=False
+            )
             frame = pd.DataFrame(table.df())
     except duckdb.Error as error:
-        cause = " ".join(re.split(r"\n\s*(?:Possible|The search space)", str(error))[0].split())[:400]
+        cause = " ".join(re.split(r"\n\s*(?:Possible|The search space)", str(error))[0].split())[
+            :400
+        ]
         raise InputError(
             f"{file}: cannot be read. {cause} "
             "Save it as UTF-8, with one kind of line end and the same columns on each row."
@@ -57,13 +65,18 @@ def _read_file(file: Path, label: str, names: list[str] | None) -> pd.DataFrame:
     if names is None:
         return _under_header(frame, label)
     if len(names) != frame.shape[1]:
-        raise InputError(f"{file} has {frame.shape[1]} columns, but train.columns names {len(names)}.")
+        raise InputError(
+            f"{file} has {frame.shape[1]} columns, but train.columns names {len(names)}."
+        )
     return frame.set_axis(names, axis=1)
 
 
 def _under_header(frame: pd.DataFrame, label: str) -> pd.DataFrame:
     """The header is the first row that names the label. Where files were joined, it comes again further down."""
-    top = [[cell.strip() for cell in row] for row in frame.head(MAX_TITLE_ROWS + 1).fillna("").to_numpy()]
+    top = [
+        [cell.strip() for cell in row]
+        for row in frame.head(MAX_TITLE_ROWS + 1).fillna("").to_numpy()
+    ]
     at = max(range(len(top)), key=lambda row: (label in top[row], sum(map(bool, top[row])) > 1))
     named = [index for index, name in enumerate(top[at]) if name]
     again = frame[at + 1 :]
@@ -74,7 +87,11 @@ def _under_header(frame: pd.DataFrame, label: str) -> pd.DataFrame:
 
 
 def _tidied(frame: pd.DataFrame, source: object) -> pd.DataFrame:
-    frame = frame.rename(columns=lambda name: str(name).strip()).dropna(how="all").reset_index(drop=True)
+    frame = (
+        frame.rename(columns=lambda name: str(name).strip())
+        .dropna(how="all")
+        .reset_index(drop=True)
+    )
     if frame.columns.has_duplicates:
         raise InputError(
             f"{source}: two columns are called {frame.columns[frame.columns.duplicated()][0]}. Rename one."

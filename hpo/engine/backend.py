@@ -9,6 +9,8 @@ if TYPE_CHECKING or keras.backend.backend() == "tensorflow":
 elif keras.backend.backend() == "jax":
     from hpo.engine import on_jax as backend
 else:
-    raise ImportError(f"KERAS_BACKEND is {keras.backend.backend()}. opt-hpo trains on tensorflow or jax.")
+    raise ImportError(
+        f"KERAS_BACKEND is {keras.backend.backend()}. opt-hpo trains on tensorflow or jax."
+    )
 
 __all__ = ["backend"]

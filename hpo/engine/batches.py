@@ -65,11 +65,15 @@ def batches_of(dataset: Any) -> Iterator[Batch]:
 
 def as_arrays(source: Any) -> Batch:
     if not isinstance(source, tuple | list) or not 1 <= len(source) <= 3:
-        raise InputError(f"expected (x, y), (x, y, sample_weight) or a tf.data.Dataset, not a {type(source).__name__}.")
+        raise InputError(
+            f"expected (x, y), (x, y, sample_weight) or a tf.data.Dataset, not a {type(source).__name__}."
+        )
     arrays = tuple(_array(part) for part in source if part is not None)
     lengths = sorted({len(leaf) for leaf in tree.flatten(arrays)})
     if len(lengths) > 1 or lengths == [0]:
-        raise InputError(f"its arrays have {' and '.join(map(str, lengths))} rows. Give them the same rows, 1 or more.")
+        raise InputError(
+            f"its arrays have {' and '.join(map(str, lengths))} rows. Give them the same rows, 1 or more."
+        )
     return arrays
 
 
@@ -83,7 +87,9 @@ def _array(part: Any) -> Any:
         try:
             array = array.astype("float32")
         except TypeError, ValueError:
-            raise InputError("an array mixes text and numbers. Give the columns as a dict: dict(frame).") from None
+            raise InputError(
+                "an array mixes text and numbers. Give the columns as a dict: dict(frame)."
+            ) from None
     if hasattr(part, "iloc") and array.ndim == 1:
         array = array[:, None]  # As `fit` does with a pandas Series.
     if array.dtype.kind == "f":

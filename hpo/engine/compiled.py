@@ -12,7 +12,9 @@ def described(optimizer: Any) -> dict[str, Any]:
     if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
         optimizer = optimizer.inner_optimizer
     name = type(optimizer).__name__
-    if not isinstance(optimizer, ConfigOptimizer) and type(optimizer) is not getattr(keras.optimizers, name, None):
+    if not isinstance(optimizer, ConfigOptimizer) and type(optimizer) is not getattr(
+        keras.optimizers, name, None
+    ):
         return {"unsupported": f"{name}, which is not one of Keras's own"}
     rate = optimizer._learning_rate
     is_stock_schedule = type(rate) is getattr(keras.optimizers.schedules, type(rate).__name__, None)

@@ -71,7 +71,10 @@ class Feed(ABC):
 
 
 def feed_of(workload: Workload) -> Feed:
-    sizes = {"batch_size": workload.batch_size, "validation_batch_size": workload.validation_batch_size or 1}
+    sizes = {
+        "batch_size": workload.batch_size,
+        "validation_batch_size": workload.validation_batch_size or 1,
+    }
     for name, size in sizes.items():
         if not isinstance(size, int) or size < 1:
             raise InputError(f"Workload.{name} is {size!r}. Use a whole number from 1 up.")
@@ -90,7 +93,11 @@ class ArrayFeed(Feed):
             order = np.random.default_rng(0).permutation(batch_length(train))
             chosen, rest = np.split(order, [round(validation * len(order))])
             validation, train = rows_at(train, chosen), rows_at(train, np.sort(rest))
-        self._rows, self._size, self._shuffle = batch_length(train), workload.batch_size, workload.shuffle
+        self._rows, self._size, self._shuffle = (
+            batch_length(train),
+            workload.batch_size,
+            workload.shuffle,
+        )
         self._data = as_tensors(train)
         self.sample = as_tensors(rows_at(train, np.arange(self._size) % self._rows))
         self.validation = validation_of(validation, workload.validation_batch_size or self._size)
@@ -103,9 +110,14 @@ class ArrayFeed(Feed):
         for count in counts:
             needed = count * self._size
             epochs = range(-((len(waiting) - needed) // self._rows))
-            orders = (rng.permutation(self._rows) if self._shuffle else np.arange(self._rows) for _ in epochs)
+            orders = (
+                rng.permutation(self._rows) if self._shuffle else np.arange(self._rows)
+                for _ in epochs
+            )
             taken, waiting = np.split(np.concatenate([waiting, *orders], dtype="int32"), [needed])
-            yield Segment(self._data, ops.convert_to_tensor(np.resize(taken, (room, self._size))), count)
+            yield Segment(
+                self._data, ops.convert_to_tensor(np.resize(taken, (room, self._size))), count
+            )
 
     def _bytes(self, segment: Segment) -> int:
         return bytes_of(segment.order)
@@ -118,27 +130,39 @@ class DatasetFeed(Feed):
         super().__init__()
         self._dataset = workload.train
         if isinstance(workload.validation, float):
-            raise InputError("Workload.validation: a share cannot be taken from a tf.data.Dataset. Give its own rows.")
+            raise InputError(
+                "Workload.validation: a share cannot be taken from a tf.data.Dataset. Give its own rows."
+            )
         with located("Workload.train"):
             self.sample = next(batches_of(self._dataset))
-        self.fixed_shapes = all(spec.shape[1:].is_fully_defined() for spec in tree.flatten(self._dataset.element_spec))
+        self.fixed_shapes = all(
+            spec.shape[1:].is_fully_defined() for spec in tree.flatten(self._dataset.element_spec)
+        )
         batch_size = workload.validation_batch_size or batch_length(self.sample)
         self.validation = validation_of(workload.validation, batch_size)
         # Reading all of it could take hours, so its length and first batch stand in.
-        self.fingerprint = digest([int(self._dataset.cardinality()), self.sample, self.validation.identity])
+        self.fingerprint = digest(
+            [int(self._dataset.cardinality()), self.sample, self.validation.identity]
+        )
 
     def _read(self, seed: int, stops: tuple[int, ...]) -> Iterator[Segment]:
         batches = batches_of(self._dataset.repeat().prefetch(16))
         usual = batch_length(self.sample)
-        room, counts = _counts(stops, bytes_of(self.sample)) if self.fixed_shapes else (1, [1] * stops[-1])
+        room, counts = (
+            _counts(stops, bytes_of(self.sample)) if self.fixed_shapes else (1, [1] * stops[-1])
+        )
         for count in counts:
             window = list(itertools.islice(batches, count))
             if len(window) < count:
-                raise InputError("Workload.train: the dataset cannot be read twice. Make it start again each time.")
+                raise InputError(
+                    "Workload.train: the dataset cannot be read twice. Make it start again each time."
+                )
             whole = [batch for batch in window if batch_length(batch) == usual]
             data = joined(whole + whole[:1] * (room - len(whole))) if whole else None
             index = np.arange(room * usual, dtype="int32").reshape(room, usual)
-            for is_whole, run in itertools.groupby(window, lambda batch: batch_length(batch) == usual):
+            for is_whole, run in itertools.groupby(
+                window, lambda batch: batch_length(batch) == usual
+            ):
                 if is_whole:
                     steps = len(list(run))
                     yield Segment(data, ops.convert_to_tensor(index), steps)

@@ -21,7 +21,9 @@ class IdCheck:
     def __init__(self, network: Network, weights: Weights, any_shape: bool) -> None:
         self._network, self._weights = network, weights
         self._layers = network.embedding_layers()
-        self._fold = Fold(self._look_up, Mode.PLAIN if backend.HAS_PLAIN_GRAPHS else Mode.LOOP, any_shape)
+        self._fold = Fold(
+            self._look_up, Mode.PLAIN if backend.HAS_PLAIN_GRAPHS else Mode.LOOP, any_shape
+        )
         self._fault = ""
 
     def has_tables_without_sparse_gradients(self) -> bool:

@@ -37,7 +37,9 @@ class State(NamedTuple):
 class Loop:
     """With `stacked`, the state, dials and rates have a leading axis of trials, which share each batch."""
 
-    def __init__(self, network: Network, plan: Plan, mode: Mode, stacked: bool, any_shape: bool) -> None:
+    def __init__(
+        self, network: Network, plan: Plan, mode: Mode, stacked: bool, any_shape: bool
+    ) -> None:
         self._network, self._stacked = network, stacked
         self._variables = network.model.trainable_variables
         self._stepper = Stepper(plan, network.kinds)
@@ -46,7 +48,11 @@ class Loop:
 
     def start(self, weights: Weights, plans: Sequence[Plan]) -> tuple[State, Dials]:
         starts = [self._start(weights, Dials.of(plan)) for plan in plans]
-        joined = tree.map_structure(lambda *leaves: np.stack(leaves), *starts) if self._stacked else starts[0]
+        joined = (
+            tree.map_structure(lambda *leaves: np.stack(leaves), *starts)
+            if self._stacked
+            else starts[0]
+        )
         state, dials = tree.map_structure(ops.convert_to_tensor, joined)
         return state, dials
 
@@ -57,10 +63,14 @@ class Loop:
         made, state = self.run(*self.arguments(state, dials, plans, segment, done))
         return state, int(made)
 
-    def arguments(self, state: State, dials: Dials, plans: Sequence[Plan], segment: Segment, done: int) -> Any:
+    def arguments(
+        self, state: State, dials: Dials, plans: Sequence[Plan], segment: Segment, done: int
+    ) -> Any:
         steps = done + np.minimum(np.arange(len(segment.order)), segment.steps - 1)
         # A step that loss scaling skips does not move the schedule on, as under `fit`.
-        skipped = np.atleast_1d(state.loss_scale[0].skipped) if state.loss_scale else [0] * len(plans)
+        skipped = (
+            np.atleast_1d(state.loss_scale[0].skipped) if state.loss_scale else [0] * len(plans)
+        )
         rates = np.array(
             [
                 [update.schedule.rates(steps - behind) for update in plan.updates]
@@ -73,25 +83,45 @@ class Loop:
 
     def weights(self, state: State, trial: int) -> Weights:
         weights = [moved[0] for moved in state.trained], state.untrained
-        trained, untrained = tree.map_structure(lambda leaf: leaf[trial], weights) if self._stacked else weights
+        trained, untrained = (
+            tree.map_structure(lambda leaf: leaf[trial], weights) if self._stacked else weights
+        )
         return self._unflattened(trained), untrained
 
     def _unflattened(self, trained: Sequence[Tensor]) -> list[Tensor]:
         tables = self._network.tables
-        return [ops.reshape(w, self._variables[i].shape) if i in tables else w for i, w in enumerate(trained)]
+        return [
+            ops.reshape(w, self._variables[i].shape) if i in tables else w
+            for i, w in enumerate(trained)
+        ]
 
     def _start(self, weights: Weights, dials: Dials) -> tuple[State, Dials]:
         tables = self._network.tables
         trained = []
-        for i, (weight, starts) in enumerate(zip(weights[0], self._stepper.starts(dials), strict=True)):
+        for i, (weight, starts) in enumerate(
+            zip(weights[0], self._stepper.starts(dials), strict=True)
+        ):
             weight = ops.reshape(weight, (-1,)) if i in tables else weight
-            trained.append((weight, *(np.full(weight.shape, start, self._variables[i].dtype) for start in starts)))
-        notes = {i: own for i in tables if (own := self._stepper.notes(i, self._variables[i].shape[0], tables[i]))}
+            trained.append(
+                (
+                    weight,
+                    *(np.full(weight.shape, start, self._variables[i].dtype) for start in starts),
+                )
+            )
+        notes = {
+            i: own
+            for i in tables
+            if (own := self._stepper.notes(i, self._variables[i].shape[0], tables[i]))
+        }
         scaler = self._network.loss_scaler
-        state = State(trained, weights[1], notes, [scaler.start()] if scaler else [], np.float32(0), np.False_)
+        state = State(
+            trained, weights[1], notes, [scaler.start()] if scaler else [], np.float32(0), np.False_
+        )
         return state, tree.map_structure(np.float32, dials)
 
-    def _loop(self, state: State, dials: Dials, data: Batch, index: Tensor, rates: Tensor, span: Tensor) -> Any:
+    def _loop(
+        self, state: State, dials: Dials, data: Batch, index: Tensor, rates: Tensor, span: Tensor
+    ) -> Any:
         def going(i: Tensor, state: State) -> Tensor:
             return (i < span[1]) & ops.any(ops.isfinite(state.loss))
 
@@ -104,7 +134,9 @@ class Loop:
                 now = self._rates_at(rates, updates_made)
             else:
                 now = rates[i]
-            return i + 1, self._step(_rescaled(state), dials, now, batch, ops.cast(span[0] + i + 1, "float32"))
+            return i + 1, self._step(
+                _rescaled(state), dials, now, batch, ops.cast(span[0] + i + 1, "float32")
+            )
 
         return backend.while_loop(going, body, (ops.zeros((), "int32"), state))
 
@@ -118,10 +150,14 @@ class Loop:
         def step(trial: tuple[State, Dials, Tensor]) -> State:
             return self._one_step(*trial, batch, t)
 
-        stepped: State = (backend.vectorized(step) if self._stacked else step)((state, dials, rates))
+        stepped: State = (backend.vectorized(step) if self._stacked else step)(
+            (state, dials, rates)
+        )
         return stepped
 
-    def _one_step(self, state: State, dials: Dials, rates: Tensor, batch: Batch, t: Tensor) -> State:
+    def _one_step(
+        self, state: State, dials: Dials, rates: Tensor, batch: Batch, t: Tensor
+    ) -> State:
         weights = self._unflattened([moved[0] for moved in state.trained]), state.untrained
         scale = None
         if state.loss_scale:
@@ -133,12 +169,16 @@ class Loop:
             gradients[i] = Rows(ids, values, self._variables[i].shape[0])
             stray |= ops.max(ids) >= gradients[i].size
         listed = [gradients.get(i) for i in range(len(state.trained))]
-        trained, notes = self._stepper.step(state.trained, listed, dials, ops.unstack(rates), t, state.notes)
+        trained, notes = self._stepper.step(
+            state.trained, listed, dials, ops.unstack(rates), t, state.notes
+        )
         for i, variable in enumerate(self._variables):
             if variable.constraint is not None:
                 weight, *slots = trained[i]
                 trained[i] = (
-                    ops.reshape(variable.constraint(ops.reshape(weight, variable.shape)), weight.shape),
+                    ops.reshape(
+                        variable.constraint(ops.reshape(weight, variable.shape)), weight.shape
+                    ),
                     *slots,
                 )
         # A stacked trial goes on after it has diverged, so its loss must stay what shows that.
@@ -146,10 +186,16 @@ class Loop:
         stepped = State(trained, untrained, notes, state.loss_scale, loss, stray)
         return self._unless_overflowed(state, stepped, listed) if state.loss_scale else stepped
 
-    def _unless_overflowed(self, before: State, after: State, gradients: Sequence[Tensor | Rows | None]) -> State:
+    def _unless_overflowed(
+        self, before: State, after: State, gradients: Sequence[Tensor | Rows | None]
+    ) -> State:
         """The state after a step with a scaled loss. If a gradient overflowed, the update is taken back."""
         assert self._network.loss_scaler
-        values = [each.values if isinstance(each, Rows) else each for each in gradients if each is not None]
+        values = [
+            each.values if isinstance(each, Rows) else each
+            for each in gradients
+            if each is not None
+        ]
         is_finite = ops.all(ops.stack([ops.all(ops.isfinite(each)) for each in values]))
         trained, notes = tree.map_structure(
             lambda new, old: ops.where(is_finite, new, old),

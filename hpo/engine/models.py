@@ -14,7 +14,9 @@ VALIDATION_BATCH_SIZE = 4096
 """These models score each row by itself, so the size changes only the speed."""
 
 
-def workload(data: Encoded, model: str, hidden: Sequence[int], embedding_dim: int, batch_size: int) -> Workload:
+def workload(
+    data: Encoded, model: str, hidden: Sequence[int], embedding_dim: int, batch_size: int
+) -> Workload:
     losses = {
         "binary": keras.losses.BinaryCrossentropy(from_logits=True),
         "multiclass": keras.losses.SparseCategoricalCrossentropy(from_logits=True),
@@ -31,13 +33,21 @@ def workload(data: Encoded, model: str, hidden: Sequence[int], embedding_dim: in
 
 
 def _build(data: Encoded, model: str, hidden: Sequence[int], embedding_dim: int) -> Any:
-    inputs = {name: keras.Input(x.shape[1:], dtype=x.dtype.name, name=name) for name, x in data.train[0].items()}
+    inputs = {
+        name: keras.Input(x.shape[1:], dtype=x.dtype.name, name=name)
+        for name, x in data.train[0].items()
+    }
     features, terms = [], []
     if "ids" in inputs:
         vectors = layers.Embedding(data.vocabulary, embedding_dim, name="deep")(inputs["ids"])
         features.append(layers.Flatten()(vectors))
         if model == "deepfm":
-            terms.append(ops.sum(layers.Embedding(data.vocabulary, data.outputs, name="wide")(inputs["ids"]), axis=1))
+            terms.append(
+                ops.sum(
+                    layers.Embedding(data.vocabulary, data.outputs, name="wide")(inputs["ids"]),
+                    axis=1,
+                )
+            )
             terms.append(_pairs(vectors, data.outputs))
     if "numbers" in inputs:
         features.append(inputs["numbers"])
@@ -54,7 +64,11 @@ def _build(data: Encoded, model: str, hidden: Sequence[int], embedding_dim: int)
 def _pairs(vectors: Tensor, outputs: int) -> Tensor:
     """The factorisation machine's sum over pairs of fields. Several classes each weigh its dimensions their own way."""
     pairs = 0.5 * (ops.square(ops.sum(vectors, axis=1)) - ops.sum(ops.square(vectors), axis=1))
-    return ops.sum(pairs, axis=1, keepdims=True) if outputs == 1 else layers.Dense(outputs, use_bias=False)(pairs)
+    return (
+        ops.sum(pairs, axis=1, keepdims=True)
+        if outputs == 1
+        else layers.Dense(outputs, use_bias=False)(pairs)
+    )
 
 
 def _crossed(first: Tensor) -> Tensor:

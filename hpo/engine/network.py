@@ -65,7 +65,9 @@ class Network:
         with self._lock:
             return self._first[1] if seed == self._first[0] else self._starts(seed)
 
-    def evaluate(self, weights: Weights, batch: Batch, metric_state: list[Tensor]) -> tuple[Tensor, Any, list[Tensor]]:
+    def evaluate(
+        self, weights: Weights, batch: Batch, metric_state: list[Tensor]
+    ) -> tuple[Tensor, Any, list[Tensor]]:
         """The loss without penalties, the predictions, and the values of the metrics' variables after this batch.
 
         With an empty `metric_state`, the metrics are not computed.
@@ -78,24 +80,36 @@ class Network:
                 loss -= sum(ops.sum(ops.cast(penalty, loss.dtype)) for penalty in self.model.losses)
             if metric_state:
                 self.model.compute_metrics(x, y, predicted, weight)
-                metric_state = [scope.get_current_value(variable) for variable in self.model.metrics_variables]
+                metric_state = [
+                    scope.get_current_value(variable) for variable in self.model.metrics_variables
+                ]
         return ops.cast(ops.mean(loss), "float32"), predicted, metric_state
 
     def empty_metric_state(self) -> list[Tensor]:
         """The values of the metrics' variables before any batch."""
         with self._lock:
             self.model.reset_metrics()
-            return [ops.convert_to_tensor(variable.numpy()) for variable in self.model.metrics_variables]
+            return [
+                ops.convert_to_tensor(variable.numpy()) for variable in self.model.metrics_variables
+            ]
 
     def metrics(self, metric_state: Sequence[Tensor]) -> dict[str, float]:
         """The workload's Keras metrics by name, from the values of their variables."""
         values = list(zip(self.model.metrics_variables, metric_state, strict=True))
         with self._lock, keras.StatelessScope(values):
             results = self.model.get_metrics_result()
-        return {name: float(ops.mean(value)) for name, value in results.items() if not name.endswith("loss")}
+        return {
+            name: float(ops.mean(value))
+            for name, value in results.items()
+            if not name.endswith("loss")
+        }
 
     def embedding_layers(self) -> list[Any]:
-        return [layer for layer in self.model._flatten_layers() if isinstance(layer, keras.layers.Embedding)]
+        return [
+            layer
+            for layer in self.model._flatten_layers()
+            if isinstance(layer, keras.layers.Embedding)
+        ]
 
     @contextmanager
     def showing_lookups(self, see: Callable[[Any, Tensor], None]) -> Iterator[None]:
@@ -123,12 +137,16 @@ class Network:
         scale = ops.ones(()) if self.loss_scaler else None
         self.listing = backend.listing(self.gradient, self._first[1], feed.sample, scale)
 
-    def _gradient(self, weights: Weights, batch: Batch, scale: Tensor | None) -> tuple[Tensor, list[Tensor], Any, Any]:
+    def _gradient(
+        self, weights: Weights, batch: Batch, scale: Tensor | None
+    ) -> tuple[Tensor, list[Tensor], Any, Any]:
         x, y, weight = keras.utils.unpack_x_y_sample_weight(batch)
 
         def loss(trained: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
             with self._scope((list(trained), weights[1])) as scope:
-                value = self.model._compute_loss(x, y, self._call(self.model, x, True), weight, training=True)
+                value = self.model._compute_loss(
+                    x, y, self._call(self.model, x, True), weight, training=True
+                )
             self._draws_unseeded = scope.get_current_value(self._seed_generator.state) is not None
             if scale is not None:
                 value = ops.cast(value, "float32") * scale
@@ -141,7 +159,12 @@ class Network:
             gradients = [mapped(lambda values: values / scale, gradient) for gradient in gradients]
         sparse = {i: (g.ids, g.values) for i, g in enumerate(gradients) if isinstance(g, Rows)}
         self.tables = {i: ids.shape[0] or 0 for i, (ids, _) in sparse.items()} | self.tables
-        return value, untrained, {i: g for i, g in enumerate(gradients) if g is not None and i not in sparse}, sparse
+        return (
+            value,
+            untrained,
+            {i: g for i, g in enumerate(gradients) if g is not None and i not in sparse},
+            sparse,
+        )
 
     def _scope(self, weights: Weights, metric_state: Sequence[Tensor] = ()) -> Any:
         # `keras.random` draws from this generator when it is given no seed. Keras keeps one for each thread.
@@ -154,12 +177,18 @@ class Network:
 
     @staticmethod
     def _call(model: Any, x: Any, training: bool) -> Any:
-        return model(x, training=training) if "training" in inspect.signature(model.call).parameters else model(x)
+        return (
+            model(x, training=training)
+            if "training" in inspect.signature(model.call).parameters
+            else model(x)
+        )
 
     def _start(self, seed: int) -> Weights:
         weights = self._values(self._build(seed), seed)
         if [value.shape for value in weights[0]] != [value.shape for value in self._first[1][0]]:
-            raise InputError("Workload.model: two calls gave models of different shapes. Build the same one each time.")
+            raise InputError(
+                "Workload.model: two calls gave models of different shapes. Build the same one each time."
+            )
         return weights
 
     def _build(self, seed: int) -> Any:
@@ -167,7 +196,9 @@ class Network:
         given = self._workload.model
         model = given() if callable(given) and not isinstance(given, keras.Model) else given
         if not isinstance(model, keras.Model):
-            raise InputError(f"Workload.model gave a {type(model).__name__}. Make it return a keras.Model.")
+            raise InputError(
+                f"Workload.model gave a {type(model).__name__}. Make it return a keras.Model."
+            )
         if not model.built:
             with keras.StatelessScope():
                 self._call(model, self._sample[0], False)
@@ -176,7 +207,9 @@ class Network:
     def _values(self, model: Any, seed: int) -> Weights:
         """Copies. Given the variables themselves, TensorFlow would compile once for them and again for tensors."""
         variables = model.trainable_variables, model.non_trainable_variables
-        trained, untrained = ([ops.convert_to_tensor(v.numpy()) for v in group] for group in variables)
+        trained, untrained = (
+            [ops.convert_to_tensor(v.numpy()) for v in group] for group in variables
+        )
         if self._draws_unseeded:
             untrained.append(ops.convert_to_tensor([seed, 0], self._seed_generator.state.dtype))
         return trained, untrained
@@ -189,7 +222,9 @@ class Network:
                 "Tune it through train.python, with hpo.keras_optimizer."
             )
         if not model.trainable_variables:
-            raise InputError("Workload.model has no trainable weights, so no optimizer can change its result.")
+            raise InputError(
+                "Workload.model has no trainable weights, so no optimizer can change its result."
+            )
         if workload.loss is not None or not model.compiled:
             model.compile(
                 None,

@@ -23,17 +23,27 @@ def use_cores(cores: int) -> None:
 
 
 def gpu() -> str | None:
-    return next((str(device.device_kind) for device in jax.devices() if device.platform == "gpu"), None)
+    return next(
+        (str(device.device_kind) for device in jax.devices() if device.platform == "gpu"), None
+    )
 
 
-def gradient(loss: Callable[[Sequence[Tensor]], tuple[Tensor, Any]], weights: Sequence[Tensor], model: Any) -> Any:
+def gradient(
+    loss: Callable[[Sequence[Tensor]], tuple[Tensor, Any]], weights: Sequence[Tensor], model: Any
+) -> Any:
     """The loss, its side result, and a gradient for each weight: `Rows` where it was only looked up.
 
     JAX's gradients are dense. So each lookup gets a zero added, and the gradient is taken by that zero.
     """
     places = {id(variable): index for index, variable in enumerate(model.trainable_variables)}
-    layers = [layer for layer in model._flatten_layers() if type(layer).call is keras.layers.Embedding.call]
-    tables = {layer: places[id(layer.embeddings)] for layer in layers if id(layer.embeddings) in places}
+    layers = [
+        layer
+        for layer in model._flatten_layers()
+        if type(layer).call is keras.layers.Embedding.call
+    ]
+    tables = {
+        layer: places[id(layer.embeddings)] for layer in layers if id(layer.embeddings) in places
+    }
     shapes: list[tuple[int, tuple[int, ...]]] = []
 
     def note(table: int, ids: Tensor) -> Tensor:
@@ -44,7 +54,9 @@ def gradient(loss: Callable[[Sequence[Tensor]], tuple[Tensor, Any]], weights: Se
         survey = jax.make_jaxpr(lambda values: loss(values)[0])(list(weights)).jaxpr
     read = {id(value) for equation in survey.eqns for value in equation.invars}
     # A table that is also read whole, by tied weights or a regularizer, has a dense gradient.
-    tables = {layer: table for layer, table in tables.items() if id(survey.invars[table]) not in read}
+    tables = {
+        layer: table for layer, table in tables.items() if id(survey.invars[table]) not in read
+    }
     shapes = [(table, shape) for table, shape in shapes if table in tables.values()]
 
     def probed(values: Sequence[Tensor], zeros: Sequence[Tensor]) -> tuple[Tensor, Any]:
@@ -59,17 +71,26 @@ def gradient(loss: Callable[[Sequence[Tensor]], tuple[Tensor, Any]], weights: Se
         return value, (extra, named)
 
     differentiate = jax.value_and_grad(probed, argnums=(0, 1), has_aux=True)
-    (value, (extra, named)), (dense, rows) = differentiate(list(weights), [jnp.zeros(shape) for _, shape in shapes])
-    gradients = [g if id(variable) in read else None for g, variable in zip(dense, survey.invars, strict=True)]
+    (value, (extra, named)), (dense, rows) = differentiate(
+        list(weights), [jnp.zeros(shape) for _, shape in shapes]
+    )
+    gradients = [
+        g if id(variable) in read else None
+        for g, variable in zip(dense, survey.invars, strict=True)
+    ]
     for table in {table for table, _ in shapes}:
         uses = [use for use, (used, _) in enumerate(shapes) if used == table]
         values = jnp.concatenate([rows[use].reshape(-1, weights[table].shape[1]) for use in uses])
-        gradients[table] = Rows(jnp.concatenate([named[use] for use in uses]), values, len(weights[table]))
+        gradients[table] = Rows(
+            jnp.concatenate([named[use] for use in uses]), values, len(weights[table])
+        )
     return value, extra, gradients
 
 
 @contextmanager
-def _lookups_through(look_up: Callable[[int, Tensor], Tensor], tables: dict[Any, int]) -> Iterator[None]:
+def _lookups_through(
+    look_up: Callable[[int, Tensor], Tensor], tables: dict[Any, int]
+) -> Iterator[None]:
     def call(layer: Any, inputs: Tensor) -> Tensor:
         return look_up(tables[layer], inputs.astype("int32")).astype(layer.compute_dtype)
 
@@ -86,13 +107,17 @@ def as_rows(gradient: Any, weight: Tensor) -> Tensor | Rows | None:
     return gradient
 
 
-def compiled(function: Callable[..., Any], xla: bool | None = None, any_shape: bool = False) -> Callable[..., Any]:
+def compiled(
+    function: Callable[..., Any], xla: bool | None = None, any_shape: bool = False
+) -> Callable[..., Any]:
     """Traces once a shape. `xla=False` leaves it to Python."""
     traced: Callable[..., Any] = function if xla is False else jax.jit(function)
     return traced
 
 
-def while_loop(going: Callable[..., Tensor], body: Callable[..., Any], start: tuple[Any, ...]) -> Any:
+def while_loop(
+    going: Callable[..., Tensor], body: Callable[..., Any], start: tuple[Any, ...]
+) -> Any:
     """Runs in Python unless it is being traced."""
     if isinstance(jax.tree.leaves(start)[-1], jax.core.Tracer):
         return jax.lax.while_loop(lambda state: going(*state), lambda state: body(*state), start)

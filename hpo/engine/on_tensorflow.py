@@ -27,16 +27,24 @@ def use_cores(cores: int) -> None:
 
 def gpu() -> str | None:
     for device in tf.config.list_physical_devices("GPU"):
-        return str(tf.config.experimental.get_device_details(device).get("device_name", device.name))
+        return str(
+            tf.config.experimental.get_device_details(device).get("device_name", device.name)
+        )
     return None
 
 
-def gradient(loss: Callable[[Sequence[Tensor]], tuple[Tensor, Any]], weights: Sequence[Tensor], model: Any) -> Any:
+def gradient(
+    loss: Callable[[Sequence[Tensor]], tuple[Tensor, Any]], weights: Sequence[Tensor], model: Any
+) -> Any:
     """The loss, its side result, and a gradient for each weight: `Rows` where it was only looked up."""
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(weights)
         value, extra = loss(weights)
-    return value, extra, [as_rows(g, w) for g, w in zip(tape.gradient(value, weights), weights, strict=True)]
+    return (
+        value,
+        extra,
+        [as_rows(g, w) for g, w in zip(tape.gradient(value, weights), weights, strict=True)],
+    )
 
 
 def as_rows(gradient: Any, weight: Tensor) -> Tensor | Rows | None:
@@ -46,13 +54,19 @@ def as_rows(gradient: Any, weight: Tensor) -> Tensor | Rows | None:
     return gradient
 
 
-def compiled(function: Callable[..., Any], xla: bool | None = None, any_shape: bool = False) -> Callable[..., Any]:
+def compiled(
+    function: Callable[..., Any], xla: bool | None = None, any_shape: bool = False
+) -> Callable[..., Any]:
     """Traces once a shape. `xla=None` makes it part of whichever compiled function calls it."""
-    traced: Callable[..., Any] = tf.function(function, jit_compile=xla, autograph=False, reduce_retracing=any_shape)
+    traced: Callable[..., Any] = tf.function(
+        function, jit_compile=xla, autograph=False, reduce_retracing=any_shape
+    )
     return traced
 
 
-def while_loop(going: Callable[..., Tensor], body: Callable[..., Any], start: tuple[Any, ...]) -> Any:
+def while_loop(
+    going: Callable[..., Tensor], body: Callable[..., Any], start: tuple[Any, ...]
+) -> Any:
     return tf.while_loop(going, body, start, parallel_iterations=1)
 
 
@@ -72,9 +86,18 @@ def vectorized(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
 def listing(function: Any, *arguments: Any) -> str:
     """The operations and constants of a traced function, as text."""
     graph = function.get_concrete_function(*arguments).graph.as_graph_def()
-    nodes = [node for nodes in (graph.node, *(f.node_def for f in graph.library.function)) for node in nodes]
-    constants = (zlib.crc32(node.attr["value"].SerializeToString()) if node.op == "Const" else "" for node in nodes)
-    return " ".join(sorted(f"{node.op}{constant}" for node, constant in zip(nodes, constants, strict=True)))
+    nodes = [
+        node
+        for nodes in (graph.node, *(f.node_def for f in graph.library.function))
+        for node in nodes
+    ]
+    constants = (
+        zlib.crc32(node.attr["value"].SerializeToString()) if node.op == "Const" else ""
+        for node in nodes
+    )
+    return " ".join(
+        sorted(f"{node.op}{constant}" for node, constant in zip(nodes, constants, strict=True))
+    )
 
 
 def is_beyond_xla(error: Exception) -> bool:

@@ -48,23 +48,36 @@ class ConfigOptimizer(keras.optimizers.Optimizer):
         if self.built:
             return
         super().build(variables)
-        starts = Stepper(self._plan, [kind_of(variable) for variable in variables]).starts(Dials.of(self._plan))
+        starts = Stepper(self._plan, [kind_of(variable) for variable in variables]).starts(
+            Dials.of(self._plan)
+        )
         self._slots = [
             [
-                self.add_variable_from_reference(variable, f"slot_{i}", keras.initializers.Constant(start))
+                self.add_variable_from_reference(
+                    variable, f"slot_{i}", keras.initializers.Constant(start)
+                )
                 for i, start in enumerate(numbers)
             ]
             for variable, numbers in zip(variables, starts, strict=True)
         ]
 
-    def _backend_update_step(self, gradients: Sequence[Any], variables: Sequence[Any], learning_rate: Tensor) -> None:
+    def _backend_update_step(
+        self, gradients: Sequence[Any], variables: Sequence[Any], learning_rate: Tensor
+    ) -> None:
         """Takes the place of `update_step`, which sees one variable at a time and so cannot clip them together."""
         step = ops.cast(self.iterations, "float32")
-        held = [(variable, *self._slots[self._get_variable_index(variable)]) for variable in variables]
-        owners = [self._trainable_variables[self._get_variable_index(variable)] for variable in variables]
+        held = [
+            (variable, *self._slots[self._get_variable_index(variable)]) for variable in variables
+        ]
+        owners = [
+            self._trainable_variables[self._get_variable_index(variable)] for variable in variables
+        ]
         moved, _ = Stepper(self._plan, [kind_of(variable) for variable in owners]).step(
             [tuple(ops.convert_to_tensor(part) for part in state) for state in held],
-            [backend.as_rows(gradient, variable) for gradient, variable in zip(gradients, variables, strict=True)],
+            [
+                backend.as_rows(gradient, variable)
+                for gradient, variable in zip(gradients, variables, strict=True)
+            ],
             Dials.of(self._plan),
             [update.schedule(ops, step) for update in self._plan.updates],
             step + 1,

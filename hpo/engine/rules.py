@@ -46,7 +46,9 @@ def momentum(w: Tensor, slots: Slots, s: Step) -> Moved:
 def sgd(w: Tensor, slots: Slots, s: Step) -> Moved:
     """Keras's: the rate goes into the accumulator, so the two differ once the rate changes."""
     velocity = s.n["momentum"] * slots[0] - s.rate * s.g
-    return w + _averaged(s.n["momentum"] * velocity - s.rate * s.g, velocity, s.n["nesterov"] * 1.0), velocity
+    return w + _averaged(
+        s.n["momentum"] * velocity - s.rate * s.g, velocity, s.n["nesterov"] * 1.0
+    ), velocity
 
 
 def rmsprop(w: Tensor, slots: Slots, s: Step, inside: bool = True) -> Moved:
@@ -61,7 +63,9 @@ def rmsprop(w: Tensor, slots: Slots, s: Step, inside: bool = True) -> Moved:
 
 def adagrad(w: Tensor, slots: Slots, s: Step, inside: bool = False) -> Moved:
     total = slots[0] + s.square
-    return w - s.rate * s.g / (ops.sqrt(total + s.n["epsilon"]) if inside else ops.sqrt(total) + s.n["epsilon"]), total
+    return w - s.rate * s.g / (
+        ops.sqrt(total + s.n["epsilon"]) if inside else ops.sqrt(total) + s.n["epsilon"]
+    ), total
 
 
 def adadelta(w: Tensor, slots: Slots, s: Step) -> Moved:
@@ -72,11 +76,16 @@ def adadelta(w: Tensor, slots: Slots, s: Step) -> Moved:
 
 def adam(w: Tensor, slots: Slots, s: Step, corrected: bool = True) -> Moved:
     """Epsilon is added to the root without bias correction. With a third slot it is AMSGrad."""
-    mean, square = _averaged(slots[0], s.g, s.n["beta1"]), _averaged(slots[1], s.square, s.n["beta2"])
+    mean, square = (
+        _averaged(slots[0], s.g, s.n["beta1"]),
+        _averaged(slots[1], s.square, s.n["beta2"]),
+    )
     squares = [square, *(ops.maximum(highest, square) for highest in slots[2:])]
     rate = s.rate
     if corrected:
-        rate = rate * ops.sqrt(1 - ops.power(s.n["beta2"], s.t)) / (1 - ops.power(s.n["beta1"], s.t))
+        rate = (
+            rate * ops.sqrt(1 - ops.power(s.n["beta2"], s.t)) / (1 - ops.power(s.n["beta1"], s.t))
+        )
     return w - rate * mean / (ops.sqrt(squares[-1]) + s.n["epsilon"]), mean, *squares
 
 
@@ -86,33 +95,56 @@ def adam_l2(w: Tensor, slots: Slots, s: Step) -> Moved:
 
 
 def adamax(w: Tensor, slots: Slots, s: Step) -> Moved:
-    mean, largest = _averaged(slots[0], s.g, s.n["beta1"]), ops.maximum(s.n["beta2"] * slots[1], ops.abs(s.g))
-    return w - s.rate / (1 - ops.power(s.n["beta1"], s.t)) * mean / (largest + s.n["epsilon"]), mean, largest
+    mean, largest = (
+        _averaged(slots[0], s.g, s.n["beta1"]),
+        ops.maximum(s.n["beta2"] * slots[1], ops.abs(s.g)),
+    )
+    return (
+        w - s.rate / (1 - ops.power(s.n["beta1"], s.t)) * mean / (largest + s.n["epsilon"]),
+        mean,
+        largest,
+    )
 
 
 def nadam(w: Tensor, slots: Slots, s: Step) -> Moved:
     """The momentum of step i is beta1 * (1 - q**i / 2), with q = 0.96**schedule_decay."""
-    mean, square = _averaged(slots[0], s.g, s.n["beta1"]), _averaged(slots[1], s.square, s.n["beta2"])
+    mean, square = (
+        _averaged(slots[0], s.g, s.n["beta1"]),
+        _averaged(slots[1], s.square, s.n["beta2"]),
+    )
     log_q = math.log(0.96) * ops.maximum(s.n["schedule_decay"], 1e-12)
     now, later = (s.n["beta1"] * (1 - 0.5 * ops.exp(log_q * i)) for i in (s.t, s.t + 1))
     # The product of all momentums so far needs no state: the series of log(1 - x) is geometric in i, term by term.
     k = ops.arange(1, 25, dtype="float32")
-    terms = ops.exp(k * (log_q - math.log(2))) * ops.expm1(k * log_q * s.t) / (k * ops.expm1(k * log_q))
+    terms = (
+        ops.exp(k * (log_q - math.log(2))) * ops.expm1(k * log_q * s.t) / (k * ops.expm1(k * log_q))
+    )
     product = ops.power(s.n["beta1"], s.t) * ops.exp(-ops.sum(terms))
     ahead = (1 - now) / (1 - product) * s.g + later / (1 - product * later) * mean
-    return w - s.rate * ahead / (ops.sqrt(square / (1 - ops.power(s.n["beta2"], s.t))) + s.n["epsilon"]), mean, square
+    return (
+        w
+        - s.rate * ahead / (ops.sqrt(square / (1 - ops.power(s.n["beta2"], s.t))) + s.n["epsilon"]),
+        mean,
+        square,
+    )
 
 
 def lion(w: Tensor, slots: Slots, s: Step) -> Moved:
-    return w - s.rate * ops.sign(_averaged(slots[0], s.g, s.n["beta1"])), _averaged(slots[0], s.g, s.n["beta2"])
+    return w - s.rate * ops.sign(_averaged(slots[0], s.g, s.n["beta1"])), _averaged(
+        slots[0], s.g, s.n["beta2"]
+    )
 
 
 def ftrl(w: Tensor, slots: Slots, s: Step, root: bool = True) -> Moved:
     """The weight is computed afresh from `linear`. The usual power is a square root, which is far cheaper."""
     total, n = slots[0] + s.square, s.n
-    old, new = (ops.sqrt(x) if root else ops.power(x, -n["learning_rate_power"]) for x in (slots[0], total))
+    old, new = (
+        ops.sqrt(x) if root else ops.power(x, -n["learning_rate_power"]) for x in (slots[0], total)
+    )
     linear = slots[1] + s.g + 2 * n["l2_shrinkage_reg"] * w - (new - old) * w / s.rate
-    shrunk = (ops.sign(linear) * n["l1_reg"] - linear) / ((new + n["beta"]) / s.rate + 2 * n["l2_reg"])
+    shrunk = (ops.sign(linear) * n["l1_reg"] - linear) / (
+        (new + n["beta"]) / s.rate + 2 * n["l2_reg"]
+    )
     return ops.where(ops.abs(linear) <= n["l1_reg"], 0.0, shrunk), total, linear
 
 

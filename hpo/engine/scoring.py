@@ -45,17 +45,21 @@ class Scorer(ABC):
         self._network, self._validation = network, validation
         self._empty = Tally(0, 0.0, empty_state)
 
-    def tally(self, weights: Weights, segments: Sequence[Segment], start: Tally | None = None) -> Tally:
+    def tally(
+        self, weights: Weights, segments: Sequence[Segment], start: Tally | None = None
+    ) -> Tally:
         """The tally of these segments, added to `start` if that is given."""
-        return functools.reduce(functools.partial(self._add, weights), segments, start or self._empty)
+        return functools.reduce(
+            functools.partial(self._add, weights), segments, start or self._empty
+        )
 
     def value(self, tally: Tally) -> float:
         """The metric of a tally. It is NaN where the loss is not finite, whatever the metric."""
         return self._metric_of(tally) if math.isfinite(tally.loss) else math.nan
 
-    def on_unseen_rows(self, weights: Weights) -> tuple[float, list[float]]:
+    def on_holdout_rows(self, weights: Weights) -> tuple[float, list[float]]:
         """The metric, and each group's jackknife pseudo-value. That suits any metric, a mean over rows or not."""
-        value = self.value(self.tally(weights, self._validation.unseen))
+        value = self.value(self.tally(weights, self._validation.holdout))
         groups = [self.tally(weights, group) for group in self._validation.groups]
         with_all = self.value(self._merged(groups))
         pseudo_values = []
@@ -84,7 +88,9 @@ class Scorer(ABC):
 class KerasScorer(Scorer):
     """Scores by the loss or a Keras metric. As under `fit`, a metric takes each batch in turn, and none is kept."""
 
-    def __init__(self, network: Network, validation: Validation, name: str | None, mode: Mode) -> None:
+    def __init__(
+        self, network: Network, validation: Validation, name: str | None, mode: Mode
+    ) -> None:
         super().__init__(network, validation, network.empty_metric_state() if name else [])
         self._name = name
         if not validation.fixed_shapes and backend.HAS_PLAIN_GRAPHS:
@@ -127,7 +133,9 @@ class KerasScorer(Scorer):
 class PredictionScorer(Scorer):
     """Scores a built-in model by a function of all labels and all predictions, such as the exact AUC."""
 
-    def __init__(self, network: Network, validation: Validation, function: Callable[[Any, Any], float]) -> None:
+    def __init__(
+        self, network: Network, validation: Validation, function: Callable[[Any, Any], float]
+    ) -> None:
         super().__init__(network, validation, [])
         self._function = function
         self._predict = backend.compiled(self._predictions, True)
@@ -135,12 +143,16 @@ class PredictionScorer(Scorer):
     def _add(self, weights: Weights, tally: Tally, segment: Segment) -> Tally:
         loss, state = tally.loss, list(tally.state)
         for step in range(segment.steps):
-            batch_loss, labels, predicted = self._predict(weights, segment.data, segment.order[step])
+            batch_loss, labels, predicted = self._predict(
+                weights, segment.data, segment.order[step]
+            )
             loss += float(batch_loss) * len(labels)
             state.append((np.asarray(labels), np.asarray(predicted)))
         return Tally(tally.rows + segment.rows, loss, state)
 
-    def _predictions(self, weights: Weights, data: Batch, positions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _predictions(
+        self, weights: Weights, data: Batch, positions: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
         features, labels = tree.map_structure(lambda rows: backend.take(rows, positions), data)
         loss, predicted, _ = self._network.evaluate(weights, (features, labels), [])
         return loss, labels, predicted

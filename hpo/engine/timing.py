@@ -30,7 +30,9 @@ class Timer:
         """Milliseconds a step, and the training loss after the last. The graph is rewritten before the clock starts."""
         segments = list(self.feed.segments(seed, (steps,)))
         if len(segments) > 1:
-            raise InputError(f"steps: only {segments[0].steps} steps of this workload can be timed at once. Lower it.")
+            raise InputError(
+                f"steps: only {segments[0].steps} steps of this workload can be timed at once. Lower it."
+            )
         state, dials = self._loop.start(self.network.start(seed), [self._plan])
         arguments = self._loop.arguments(state, dials, [self._plan], segments[0], 0)
         graph, inputs, outputs = self._graph(steps, arguments)
@@ -52,11 +54,24 @@ class Timer:
             def flat(*leaves: Any) -> Any:
                 return tree.flatten(self._loop.run(*tree.pack_sequence_as(arguments, leaves)))
 
-            function = tf.function(flat, autograph=False).get_concrete_function(*tree.flatten(arguments))
-            if function.captured_inputs and any(each.dtype == tf.resource for each in function.captured_inputs):
-                raise InputError("the model holds lookup tables, which a session of its own cannot reach. Use ids.")
+            function = tf.function(flat, autograph=False).get_concrete_function(
+                *tree.flatten(arguments)
+            )
+            if function.captured_inputs and any(
+                each.dtype == tf.resource for each in function.captured_inputs
+            ):
+                raise InputError(
+                    "the model holds lookup tables, which a session of its own cannot reach. Use ids."
+                )
             with tf.Graph().as_default() as graph:
-                inputs = [tf.compat.v1.placeholder(leaf.dtype, leaf.shape) for leaf in tree.flatten(arguments)]
+                inputs = [
+                    tf.compat.v1.placeholder(leaf.dtype, leaf.shape)
+                    for leaf in tree.flatten(arguments)
+                ]
                 outputs = flat(*inputs)
-            self._graphs[steps] = graph, [each.name for each in inputs], [each.name for each in outputs]
+            self._graphs[steps] = (
+                graph,
+                [each.name for each in inputs],
+                [each.name for each in outputs],
+            )
         return self._graphs[steps]

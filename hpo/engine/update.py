@@ -45,7 +45,11 @@ class Dials(NamedTuple):
 
     @classmethod
     def of(cls, plan: Plan) -> Dials:
-        return cls([dict(update.numbers) for update in plan.updates], plan.embedding_multiplier, dict(plan.clips))
+        return cls(
+            [dict(update.numbers) for update in plan.updates],
+            plan.embedding_multiplier,
+            dict(plan.clips),
+        )
 
 
 def kind_of(variable: Any) -> str:
@@ -62,15 +66,23 @@ class Stepper:
         self.kinds = kinds
         on_tensorflow = keras.backend.backend() == "tensorflow"
         # Keras 3 squares each repeat of an id apart, while its gradient is sparse. A global clip ends that.
-        self._squares_first = plan.is_keras_3 and on_tensorflow and "global_clipnorm" not in plan.clips
+        self._squares_first = (
+            plan.is_keras_3 and on_tensorflow and "global_clipnorm" not in plan.clips
+        )
         self._sums_first = plan.is_keras_3 and not on_tensorflow
-        self.owners = [next(i for i, update in enumerate(plan.updates) if kind in update.owns) for kind in kinds]
+        self.owners = [
+            next(i for i, update in enumerate(plan.updates) if kind in update.owns)
+            for kind in kinds
+        ]
         self.updates = [plan.updates[owner] for owner in self.owners]
 
     def starts(self, dials: Dials) -> list[list[Tensor]]:
         """For each variable, the number that fills each of its slots at first."""
         return [
-            [dials.numbers[owner][start] if isinstance(start, str) else start for start in RULES[update.rule].starts]
+            [
+                dials.numbers[owner][start] if isinstance(start, str) else start
+                for start in RULES[update.rule].starts
+            ]
             for owner, update in zip(self.owners, self.updates, strict=True)
         ]
 
@@ -96,11 +108,16 @@ class Stepper:
         `notes` may be left empty. A loop that hands them back each step is spared work that grows with the tables.
         """
         gradients = [
-            gradient if kind == "dense" else mapped(lambda values: values * dials.embedding_multiplier, gradient)
+            gradient
+            if kind == "dense"
+            else mapped(lambda values: values * dials.embedding_multiplier, gradient)
             for gradient, kind in zip(gradients, self.kinds, strict=True)
         ]
         if self._sums_first:
-            gradients = [ops.segment_sum(g.values, g.ids, g.size) if isinstance(g, Rows) else g for g in gradients]
+            gradients = [
+                ops.segment_sum(g.values, g.ids, g.size) if isinstance(g, Rows) else g
+                for g in gradients
+            ]
         moved, notes = list(states), dict(notes)
         for i, gradient in enumerate(_clipped(gradients, dials.clips)):
             owner, update = self.owners[i], self.updates[i]
@@ -117,14 +134,18 @@ class Stepper:
         return moved, notes
 
 
-def mapped(change: Callable[[Tensor], Tensor], gradient: Tensor | Rows | None) -> Tensor | Rows | None:
+def mapped(
+    change: Callable[[Tensor], Tensor], gradient: Tensor | Rows | None
+) -> Tensor | Rows | None:
     """A gradient with a function applied to its values, whether it is dense, sparse or absent."""
     if isinstance(gradient, Rows):
         return gradient._replace(values=change(gradient.values))
     return None if gradient is None else change(gradient)
 
 
-def _clipped(gradients: Sequence[Tensor | Rows | None], clips: Numbers) -> Sequence[Tensor | Rows | None]:
+def _clipped(
+    gradients: Sequence[Tensor | Rows | None], clips: Numbers
+) -> Sequence[Tensor | Rows | None]:
     """Sparse values count as they are listed, before the repeats of an id are summed."""
 
     def scale(listed: Sequence[Tensor], limit: Tensor) -> Tensor:
@@ -133,9 +154,14 @@ def _clipped(gradients: Sequence[Tensor | Rows | None], clips: Numbers) -> Seque
 
     if "clipvalue" in clips:
         high = clips["clipvalue"]
-        gradients = [mapped(lambda values: ops.minimum(ops.maximum(values, -high), high), g) for g in gradients]
+        gradients = [
+            mapped(lambda values: ops.minimum(ops.maximum(values, -high), high), g)
+            for g in gradients
+        ]
     if "clipnorm" in clips:
-        gradients = [mapped(lambda values: values * scale([values], clips["clipnorm"]), g) for g in gradients]
+        gradients = [
+            mapped(lambda values: values * scale([values], clips["clipnorm"]), g) for g in gradients
+        ]
     if "global_clipnorm" in clips:
         listed = [g.values if isinstance(g, Rows) else g for g in gradients if g is not None]
         shared = scale(listed, clips["global_clipnorm"])
@@ -151,19 +177,36 @@ class _Mover(NamedTuple):
     squares_first: bool
 
     def decayed(self, weight: Tensor) -> Tensor:
-        return weight - self.numbers["weight_decay"] * (self.rate if self.update.decays_by_rate else 1.0) * weight
+        return (
+            weight
+            - self.numbers["weight_decay"]
+            * (self.rate if self.update.decays_by_rate else 1.0)
+            * weight
+        )
 
     def moved(
-        self, weight: Tensor, slots: Sequence[Tensor], values: Tensor, summed: Callable[[Tensor], Tensor]
+        self,
+        weight: Tensor,
+        slots: Sequence[Tensor],
+        values: Tensor,
+        summed: Callable[[Tensor], Tensor],
     ) -> Moved:
         gradient = ops.reshape(summed(values), ops.shape(weight))
-        square = ops.reshape(summed(values * values), ops.shape(weight)) if self.squares_first else gradient * gradient
-        return RULES[self.update.rule].move(weight, slots, Step(gradient, square, self.rate, self.t, self.numbers))
+        square = (
+            ops.reshape(summed(values * values), ops.shape(weight))
+            if self.squares_first
+            else gradient * gradient
+        )
+        return RULES[self.update.rule].move(
+            weight, slots, Step(gradient, square, self.rate, self.t, self.numbers)
+        )
 
     def dense(self, state: Moved, gradient: Tensor) -> Moved:
         return self.moved(self.decayed(state[0]), state[1:], gradient, lambda values: values)
 
-    def table_decayed(self, table: Tensor, rows: Rows, put: Callable[[Tensor, Rows, Tensor], Tensor]) -> Tensor:
+    def table_decayed(
+        self, table: Tensor, rows: Rows, put: Callable[[Tensor, Rows, Tensor], Tensor]
+    ) -> Tensor:
         if self.update.decays_by_rate:
             return self.decayed(table)
         # The zero makes the write wait for the gradient. Otherwise XLA copies the table, to let both read it.
@@ -171,7 +214,9 @@ class _Mover(NamedTuple):
 
     def full(self, state: Moved, rows: Rows) -> Moved:
         weight = self.table_decayed(state[0], rows, _put)
-        new, *slots = self.moved(weight, state[1:], rows.values, lambda v: ops.segment_sum(v, rows.ids, rows.size))
+        new, *slots = self.moved(
+            weight, state[1:], rows.values, lambda v: ops.segment_sum(v, rows.ids, rows.size)
+        )
         return _put(weight, rows, _take(new, rows)) if self.update.idle == "state" else new, *slots
 
     def lazy(self, state: Moved, rows: Rows, notes: Notes) -> tuple[Moved, Notes]:
@@ -179,22 +224,34 @@ class _Mover(NamedTuple):
         if self.update.decays_by_rate:
             state = (self.decayed(state[0]), *state[1:])
         weight, *slots = (_take(table, rows) for table in state)
-        moved = self.moved(weight if self.update.decays_by_rate else self.decayed(weight), slots, rows.values, summed)
+        moved = self.moved(
+            weight if self.update.decays_by_rate else self.decayed(weight),
+            slots,
+            rows.values,
+            summed,
+        )
         return tuple(_put(table, rows, new) for table, new in zip(state, moved, strict=True)), notes
 
     def scaled(self, state: Moved, rows: Rows, notes: Notes) -> tuple[Moved, Notes]:
         """Adam, as `full` makes it. An idle row's moments only shrink, all alike, so their scale shrinks instead."""
-        betas = {name: ops.maximum(self.numbers[name], SMALLEST_SCALE) for name in ("beta1", "beta2")}
+        betas = {
+            name: ops.maximum(self.numbers[name], SMALLEST_SCALE) for name in ("beta1", "beta2")
+        }
         mover, before = self._replace(numbers={**self.numbers, **betas}), notes.scales
         after = tuple(scale * beta for scale, beta in zip(before, betas.values(), strict=True))
         summed, notes = _summing_repeats(rows, notes)
         old = [_take(table, rows) * scale for table, scale in zip(state[1:], before, strict=True)]
         _, *new = mover.moved(ops.zeros_like(rows.values), old, rows.values, summed)
-        held = [_put(table, rows, part / scale) for table, part, scale in zip(state[1:], new, after, strict=True)]
+        held = [
+            _put(table, rows, part / scale)
+            for table, part, scale in zip(state[1:], new, after, strict=True)
+        ]
         # From these, a step with no gradient arrives at the new moments in every row, and so at the new weights.
         moments = [table * scale for table, scale in zip(held, before, strict=True)]
         idle = Step(0.0, 0.0, self.rate, self.t, mover.numbers)
-        weight = RULES[self.update.rule].move(self.table_decayed(state[0], rows, _put_flat), moments, idle)[0]
+        weight = RULES[self.update.rule].move(
+            self.table_decayed(state[0], rows, _put_flat), moments, idle
+        )[0]
         return (weight, *held), notes._replace(scales=after)
 
 
@@ -204,7 +261,9 @@ def _summing_repeats(rows: Rows, notes: Notes) -> tuple[Callable[[Tensor], Tenso
     # Whichever repeat writes its position last stands for them all. That finds them with no sort.
     marks = ops.scatter_update(notes.marks, rows.ids[:, None], ops.arange(count, dtype="int32"))
     leader = ops.take(marks, rows.ids, axis=0)
-    return lambda values: ops.take(ops.segment_sum(values, leader, count), leader, 0), notes._replace(marks=marks)
+    return lambda values: ops.take(
+        ops.segment_sum(values, leader, count), leader, 0
+    ), notes._replace(marks=marks)
 
 
 def _as_rows(table: Tensor, rows: Rows) -> Tensor:
@@ -216,7 +275,9 @@ def _take(table: Tensor, rows: Rows) -> Tensor:
 
 
 def _put(table: Tensor, rows: Rows, values: Tensor) -> Tensor:
-    return ops.reshape(ops.scatter_update(_as_rows(table, rows), rows.ids[:, None], values), table.shape)
+    return ops.reshape(
+        ops.scatter_update(_as_rows(table, rows), rows.ids[:, None], values), table.shape
+    )
 
 
 def _put_flat(table: Tensor, rows: Rows, values: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ from hpo.engine.batches import (
 from hpo.errors import InputError, located
 
 GROUPS = 20
-"""The unseen rows are also scored in this many groups, whose spread gives the noise of rows."""
+"""The holdout rows are also scored in this many groups, whose spread gives the noise of rows."""
 FEWEST_TO_SPLIT = 4
 """Rows, or batches that must stay whole."""
 
@@ -45,9 +45,9 @@ class Validation:
     """The two halves, as segments of batches."""
 
     search: list[Segment]
-    unseen: list[Segment]
+    holdout: list[Segment]
     groups: list[list[Segment]]
-    """The unseen rows once more, in groups."""
+    """The holdout rows once more, in groups."""
     identity: list[Batch]
     """The rows that the search sees, for the study's fingerprint."""
     fixed_shapes: bool = True
@@ -70,7 +70,9 @@ def _read_whole(dataset: Any) -> list[Batch]:
         batches.append(batch)
         size += bytes_of(batch)
         if size > memory_budget():
-            raise InputError(f"over {size >> 20} MB, an eighth of the memory. Add take({len(batches) - 1}).")
+            raise InputError(
+                f"over {size >> 20} MB, an eighth of the memory. Add take({len(batches) - 1})."
+            )
     return batches
 
 
@@ -78,12 +80,16 @@ def _from_rows(rows: Batch, batch_size: int) -> Validation:
     """Gives each half a random draw of the rows."""
     count = batch_length(rows)
     if count < FEWEST_TO_SPLIT:
-        raise InputError(f"only {count} rows. Give 4 or more, and a few hundred for a verdict that means much.")
+        raise InputError(
+            f"only {count} rows. Give 4 or more, and a few hundred for a verdict that means much."
+        )
     # Stored studies hold a fingerprint of exactly these rows, in these parts.
     parts = math.ceil(count // 2 / _segment_rows(rows))
-    search, unseen = np.split(np.random.default_rng(0).permutation(count), [count // 2 // parts * parts])
+    search, holdout = np.split(
+        np.random.default_rng(0).permutation(count), [count // 2 // parts * parts]
+    )
     identity = [rows_at(rows, part) for part in np.split(search, parts)]
-    return _halves(rows, search, unseen, batch_size, identity)
+    return _halves(rows, search, holdout, batch_size, identity)
 
 
 def _from_batches(batches: list[Batch]) -> Validation:
@@ -92,25 +98,33 @@ def _from_batches(batches: list[Batch]) -> Validation:
     sizes = [batch_length(batch) for batch in batches]
     if len(batches) < FEWEST_TO_SPLIT:
         if len(row_shapes) > 1:
-            raise InputError(f"only {len(batches)} batches, of differing shapes. Use smaller ones, to make 4 or more.")
+            raise InputError(
+                f"only {len(batches)} batches, of differing shapes. Use smaller ones, to make 4 or more."
+            )
         return _from_rows(_as_one(batches), max(sizes))
     if len(row_shapes) > 1 or len(set(sizes[:-1])) > 1 or sizes[-1] > sizes[0]:
         segments = [Segment.of(batch) for batch in batches]
-        unseen = segments[1::2]
-        groups = [unseen[group::GROUPS] for group in range(min(GROUPS, len(unseen)))]
-        return Validation(segments[::2], unseen, groups, batches[::2], fixed_shapes=False)
+        holdout = segments[1::2]
+        groups = [holdout[group::GROUPS] for group in range(min(GROUPS, len(holdout)))]
+        return Validation(segments[::2], holdout, groups, batches[::2], fixed_shapes=False)
     positions = np.arange(sum(sizes))
     in_search = positions // sizes[0] % 2 == 0
-    return _halves(_as_one(batches), positions[in_search], positions[~in_search], sizes[0], batches[::2])
+    return _halves(
+        _as_one(batches), positions[in_search], positions[~in_search], sizes[0], batches[::2]
+    )
 
 
-def _halves(rows: Batch, search: Positions, unseen: Positions, batch_size: int, identity: list[Batch]) -> Validation:
+def _halves(
+    rows: Batch, search: Positions, holdout: Positions, batch_size: int, identity: list[Batch]
+) -> Validation:
     """All segments share the rows and, but for a last short batch, one shape, so that little is compiled."""
     data = as_tensors(rows)
     batches_in_segment = max(_segment_rows(rows) // batch_size, 1)
 
     def segments(positions: Positions) -> list[Segment]:
-        whole, rest = np.split(positions.astype("int32"), [len(positions) // batch_size * batch_size])
+        whole, rest = np.split(
+            positions.astype("int32"), [len(positions) // batch_size * batch_size]
+        )
         order = whole.reshape(-1, batch_size)
         found = []
         for start in range(0, len(order), batches_in_segment):
@@ -121,8 +135,8 @@ def _halves(rows: Batch, search: Positions, unseen: Positions, batch_size: int, 
             found.append(Segment(data, ops.convert_to_tensor(rest[None]), 1))
         return found
 
-    groups = [segments(group) for group in _grouped(unseen, batch_size)]
-    return Validation(segments(search), segments(unseen), groups, identity)
+    groups = [segments(group) for group in _grouped(holdout, batch_size)]
+    return Validation(segments(search), segments(holdout), groups, identity)
 
 
 def _grouped(positions: Positions, batch_size: int) -> list[Positions]:

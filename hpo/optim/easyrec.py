@@ -25,7 +25,11 @@ _FIXED = {"adam": {"epsilon": 1e-8}, "adagrad": {"epsilon": 0.0}, "ftrl": {"beta
 
 _SHARES: dict[bool, dict[int, list[tuple[str, ...]]]] = {
     False: {1: [EVERYTHING], 2: [("wide", "embedding"), ("dense",)]},
-    True: {1: [EVERYTHING], 2: [("wide",), ("embedding", "dense")], 3: [("wide",), ("embedding",), ("dense",)]},
+    True: {
+        1: [EVERYTHING],
+        2: [("wide",), ("embedding", "dense")],
+        3: [("wide",), ("embedding",), ("dense",)],
+    },
 }
 
 
@@ -33,7 +37,9 @@ def lower(block: Message, steps: int = 0) -> Plan:
     return lower_all([block], steps=steps)
 
 
-def lower_all(blocks: Sequence[Message], clip_norm: float = 0, wide_and_deep: bool = False, steps: int = 0) -> Plan:
+def lower_all(
+    blocks: Sequence[Message], clip_norm: float = 0, wide_and_deep: bool = False, steps: int = 0
+) -> Plan:
     """The maths of a list of `optimizer_config` entries. `steps` is the run's length, or 0 where it is unknown."""
     shares = _SHARES[wide_and_deep].get(len(blocks))
     if shares is None:
@@ -49,7 +55,9 @@ def lower_all(blocks: Sequence[Message], clip_norm: float = 0, wide_and_deep: bo
     is_set = first.HasField("embedding_learning_rate_multiplier")
     multiplier = first.embedding_learning_rate_multiplier if is_set else 1.0
     if not 0 <= multiplier < math.inf:
-        raise InputError(f"embedding_learning_rate_multiplier is {multiplier:g}. Use a number from 0 up.")
+        raise InputError(
+            f"embedding_learning_rate_multiplier is {multiplier:g}. Use a number from 0 up."
+        )
     return Plan(tuple(updates), multiplier, {"global_clipnorm": clip_norm} if clip_norm > 0 else {})
 
 
@@ -65,12 +73,18 @@ def _update(block: Message, owns: tuple[str, ...], steps: int) -> Update:
         schedule = schedule_of(block, steps)
     if name == "ftrl":
         # EasyRec works the cosine out in float32, which rounds its last few rates to 0.
-        least = 1.5e-8 * schedule.numbers["learning_rate_base"] if schedule.name == "cosine_decay" else 0
+        least = (
+            1.5e-8 * schedule.numbers["learning_rate_base"]
+            if schedule.name == "cosine_decay"
+            else 0
+        )
         reading.require_positive(schedule, steps, least)
     rule = _RULES.get(name, name)
     numbers |= _FIXED.get(rule, {})
     rule += "_any_power" * (numbers.get("learning_rate_power", -0.5) != -0.5)
-    return Update(rule, numbers, schedule, "full" if name in ("adam", "adamw") else "lazy", owns=owns)
+    return Update(
+        rule, numbers, schedule, "full" if name in ("adam", "adamw") else "lazy", owns=owns
+    )
 
 
 def _faults(name: str, n: SimpleNamespace) -> Iterator[str]:

@@ -31,7 +31,9 @@ def config_text(optimizer: Mapping[str, Any], schema: str) -> str:
     member = _member(block, class_name)
     rate = arguments.pop("learning_rate")
     if isinstance(rate, Mapping):
-        _fill([_member(member.learning_rate, rate["class_name"])], rate["config"], rate["class_name"])
+        _fill(
+            [_member(member.learning_rate, rate["class_name"])], rate["config"], rate["class_name"]
+        )
     else:
         member.learning_rate.constant.learning_rate = rate
     _fill([member, block], arguments, class_name)

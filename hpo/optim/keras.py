@@ -20,7 +20,9 @@ CLIPS = ("clipvalue", "clipnorm", "global_clipnorm")
 def schedule_of(block: Message, steps: int = 0) -> Schedule:
     name, optimizer = chosen(block)
     schedule = reading.schedule_of(optimizer.learning_rate, FORMULAS, _faults, steps)
-    if "warmup_target" in schedule.numbers and not optimizer.learning_rate.cosine_decay.HasField("warmup_target"):
+    if "warmup_target" in schedule.numbers and not optimizer.learning_rate.cosine_decay.HasField(
+        "warmup_target"
+    ):
         schedule = replace(schedule, numbers={**schedule.numbers, "warmup_target": None})
     return schedule if name == "nadam" else replace(schedule, decay=getattr(block, "decay", 0.0))
 
@@ -35,8 +37,18 @@ def lower(block: Message, steps: int = 0) -> Plan:
     schedule = schedule_of(block, steps)
     if is_keras_3:
         rule, idle = _keras_3(name, numbers)
-        update = Update(rule, numbers, schedule, idle, decays_by_rate=idle == "full" or numbers["weight_decay"] > 0)
-        return Plan((update,), clips={name: value for name, value in clips.items() if value}, is_keras_3=True)
+        update = Update(
+            rule,
+            numbers,
+            schedule,
+            idle,
+            decays_by_rate=idle == "full" or numbers["weight_decay"] > 0,
+        )
+        return Plan(
+            (update,),
+            clips={name: value for name, value in clips.items() if value},
+            is_keras_3=True,
+        )
     if name == "ftrl":
         reading.require_positive(schedule, steps)
     numbers["epsilon"] = numbers.get("epsilon") or 1e-7
@@ -72,7 +84,9 @@ def _optimizer_v2(name: str, numbers: dict[str, float]) -> tuple[str, Idle]:
 
 def _faults(name: str, n: SimpleNamespace) -> Iterator[str]:
     match name:
-        case "piecewise_constant_decay" if not n.boundaries or len(n.values) != len(n.boundaries) + 1:
+        case "piecewise_constant_decay" if (
+            not n.boundaries or len(n.values) != len(n.boundaries) + 1
+        ):
             yield f"{len(n.boundaries)} boundaries and {len(n.values)} values. Give 1 or more, and one value more."
         case "piecewise_constant_decay" if (np.diff(n.boundaries) <= 0).any():
             yield f"the boundaries are {n.boundaries}. They must rise."

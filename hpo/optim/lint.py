@@ -44,7 +44,10 @@ def _gather(tree: Tree, parent: Node, numbers: dict[str, Any]) -> None:
 def _of_known(config: Config, index: int, steps: int) -> Iterator[str]:
     updates, block = plan_of(config, steps).updates, config.blocks[index]
     schedule = updates[index].schedule
-    numbers = {**schedule.numbers, "step": [entry["step"] for entry in schedule.numbers.get("schedule", ())]}
+    numbers = {
+        **schedule.numbers,
+        "step": [entry["step"] for entry in schedule.numbers.get("schedule", ())],
+    }
     if "decay_steps" in numbers and "staircase" not in numbers and not numbers.get("cycle"):
         warmup = numbers["warmup_steps"] if numbers.get("warmup_target") is not None else 0
         numbers["total_steps"] = numbers.pop("decay_steps") + warmup
@@ -78,7 +81,11 @@ def _of_schedule(n: Mapping[str, Any], steps: int) -> Iterator[str]:
     if n.get("warmup_portion", 0) * n.get("total", 0) >= steps:
         yield f"the warm-up outlasts the run: it takes {n['warmup_portion'] * n['total']:.0f} steps, {run}"
     for field in _PERIODS:
-        if field in n and n.get("staircase", True) and (first := n.get("burnin_steps", 0) + n[field]) >= steps:
+        if (
+            field in n
+            and n.get("staircase", True)
+            and (first := n.get("burnin_steps", 0) + n[field]) >= steps
+        ):
             yield f"the decay never fires: its first drop is at step {first}, {run}"
     if late := [step for field in _DROPS for step in n.get(field, ()) if step >= steps]:
         yield f"the entries from step {late[0]} on never fire: the run has {steps} steps"

@@ -17,9 +17,13 @@ _LOWERINGS = {"easyrec": easyrec, "keras": keras, "keras_v2": keras, "zoo": zoo}
 
 def _lowering(block: Message) -> Any:
     if not hasattr(block, "DESCRIPTOR"):
-        raise TypeError(f"Expected a Config or an optimizer block from hpo.parse, not a {type(block).__name__}.")
+        raise TypeError(
+            f"Expected a Config or an optimizer block from hpo.parse, not a {type(block).__name__}."
+        )
     if schema_name(block) not in _LOWERINGS:
-        raise InputError(f"only the maths of {', '.join(TRAINABLE)} are known, and not {block.DESCRIPTOR.full_name}'s.")
+        raise InputError(
+            f"only the maths of {', '.join(TRAINABLE)} are known, and not {block.DESCRIPTOR.full_name}'s."
+        )
     return _LOWERINGS[schema_name(block)]
 
 
@@ -27,7 +31,9 @@ def plan_of(config: Config | Message, steps: int = 0) -> Plan:
     """The maths of a config or of one block. Raises `InputError` for one that could not train."""
     if isinstance(config, Config) and config.schema.name == "easyrec":
         wide_and_deep = config.model_class == "WideAndDeep"
-        return easyrec.lower_all(config.blocks, config.clip_norm, wide_and_deep, steps or config.steps)
+        return easyrec.lower_all(
+            config.blocks, config.clip_norm, wide_and_deep, steps or config.steps
+        )
     block = config.message if isinstance(config, Config) else config
     plan: Plan = _lowering(block).lower(block, steps)
     return plan
@@ -42,7 +48,9 @@ def parse(text: str, schema: str = "easyrec") -> Message:
     """One optimizer block as a message. Raises `InputError` where its trainer would reject it, or give NaN."""
     config = Config(text, schema)
     if len(config.blocks) > 1:
-        raise InputError(f"the text holds {len(config.blocks)} optimizer blocks. Read it with hpo.Config(text).")
+        raise InputError(
+            f"the text holds {len(config.blocks)} optimizer blocks. Read it with hpo.Config(text)."
+        )
     if config.is_trainable:
         plan_of(config)
     return config.message

@@ -31,7 +31,9 @@ def neighbour(config: Config, factor: float, changed: Sequence[Address]) -> Conf
     """A neighbour of a config. In one that has no rate, the fractions at the `changed` addresses move instead."""
     if not config.is_trainable:
         moved = _movable(config, changed)
-        return config.changed([Change(at, repr(_moved(value, factor, at))) for at, value in moved.items()])
+        return config.changed(
+            [Change(at, repr(_moved(value, factor, at))) for at, value in moved.items()]
+        )
     changes = []
     for address, block in zip(config.addresses, config.blocks, strict=True):
         copy = type(block)()
@@ -70,7 +72,9 @@ def _movable(config: Config, changed: Sequence[Address]) -> dict[Address, float]
     numbers = dict(_fractions(config))
     rates = {address: value for address, value in numbers.items() if _is_rate(address)}
     names = {paths.dotted(address) for address in changed}
-    return rates or {address: value for address, value in numbers.items() if paths.dotted(address) in names}
+    return rates or {
+        address: value for address, value in numbers.items() if paths.dotted(address) in names
+    }
 
 
 def _fractions(config: Config) -> Iterator[tuple[Address, float]]:

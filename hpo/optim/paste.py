@@ -35,17 +35,27 @@ def _call(block: Message) -> _Call:
     if schema_name(block) == "zoo":
         return _Call("", optimizer.DESCRIPTOR.name, _zoo_rate(name, rate) | _arguments(optimizer))
     optimizers, schedules = _MODULES[schema_name(block)]
-    call = _Call("tf.keras.experimental" if "linear_cosine" in name else schedules, schedule.DESCRIPTOR.name, rate)
+    call = _Call(
+        "tf.keras.experimental" if "linear_cosine" in name else schedules,
+        schedule.DESCRIPTOR.name,
+        rate,
+    )
     if name == "natural_exp_decay":
         same = {"initial_learning_rate": rate.pop("learning_rate")} | rate
-        call = _Call(schedules, "ExponentialDecay", same | {"decay_rate": math.exp(-rate["decay_rate"])})
+        call = _Call(
+            schedules, "ExponentialDecay", same | {"decay_rate": math.exp(-rate["decay_rate"])}
+        )
     first = rate if name == "constant" else {"learning_rate": call}
-    return _Call(optimizers, optimizer.DESCRIPTOR.name, first | _arguments(optimizer) | _arguments(block))
+    return _Call(
+        optimizers, optimizer.DESCRIPTOR.name, first | _arguments(optimizer) | _arguments(block)
+    )
 
 
 def _zoo_rate(name: str, rate: dict[str, Any]) -> dict[str, Any]:
     if name == "bert":
-        raise InputError("it was tuned under BERT's published schedule, which Zoo's AdamWeightDecay does not compute.")
+        raise InputError(
+            "it was tuned under BERT's published schedule, which Zoo's AdamWeightDecay does not compute."
+        )
     if name == "poly_epoch_decay":
         arguments = {key: rate.get(key, 0) for key in ("power", "max_epochs")}
         return {"lr": rate["lr"], "schedule": _Call("", "PolyEpochDecay", arguments)}
@@ -54,9 +64,12 @@ def _zoo_rate(name: str, rate: dict[str, Any]) -> dict[str, Any]:
 
 def _arguments(message: Message) -> dict[str, Any]:
     return {
-        field.name: [shortest(field, item) for item in value] if field.is_repeated else shortest(field, value)
+        field.name: [shortest(field, item) for item in value]
+        if field.is_repeated
+        else shortest(field, value)
         for field in message.DESCRIPTOR.fields
-        if field.message_type is None and (field.is_repeated or field.has_default_value or message.HasField(field.name))
+        if field.message_type is None
+        and (field.is_repeated or field.has_default_value or message.HasField(field.name))
         for value in [getattr(message, field.name)]
     }
 
@@ -64,7 +77,10 @@ def _arguments(message: Message) -> dict[str, Any]:
 def _python(value: Any, indent: str) -> str:
     if not isinstance(value, _Call):
         return repr(value)
-    lines = "".join(f"{indent}    {name}={_python(item, indent + '    ')},\n" for name, item in value.arguments.items())
+    lines = "".join(
+        f"{indent}    {name}={_python(item, indent + '    ')},\n"
+        for name, item in value.arguments.items()
+    )
     return f"{value.module}.{value.name}(\n{lines}{indent})".removeprefix(".")
 
 
@@ -72,4 +88,7 @@ def _serialized(value: Any) -> Any:
     if not isinstance(value, _Call):
         return value
     module = {"module": value.module} if value.module.startswith("keras") else {}
-    return module | {"class_name": value.name, "config": {k: _serialized(v) for k, v in value.arguments.items()}}
+    return module | {
+        "class_name": value.name,
+        "config": {k: _serialized(v) for k, v in value.arguments.items()},
+    }

@@ -41,4 +41,7 @@ class Plan:
     @property
     def structure(self) -> tuple[object, ...]:
         """What compiled code depends on. Everything else reaches it as tensors."""
-        return (*((each.rule, each.idle, each.decays_by_rate, each.owns) for each in self.updates), *self.clips)
+        return (
+            *((each.rule, each.idle, each.decays_by_rate, each.owns) for each in self.updates),
+            *self.clips,
+        )

@@ -27,7 +27,15 @@ SPELLINGS = {
 """The one name that rules and roles use for an optimizer's number, where schemas differ."""
 
 _SIGNED = ("learning_rate_power", "warmup_portion", "total")
-_DIVISORS = ("decay_steps", "first_decay_steps", "total_steps", "hidden_size", "max_epochs", "steps_per_epoch", "total")
+_DIVISORS = (
+    "decay_steps",
+    "first_decay_steps",
+    "total_steps",
+    "hidden_size",
+    "max_epochs",
+    "steps_per_epoch",
+    "total",
+)
 
 
 def short(name: str) -> str:
@@ -40,7 +48,9 @@ def numbers_of(message: Message) -> dict[str, Any]:
     for field in message.DESCRIPTOR.fields:
         value = getattr(message, field.name)
         if field.is_repeated:
-            numbers[field.name] = [numbers_of(entry) if field.message_type else entry for entry in value]
+            numbers[field.name] = [
+                numbers_of(entry) if field.message_type else entry for entry in value
+            ]
         elif field.message_type is None:
             numbers[field.name] = value
     return numbers
@@ -52,10 +62,14 @@ def optimizer_of(block: Message, faults: Faults) -> tuple[str, dict[str, float]]
     numbers = numbers_of(settings)
     with located(short(name)):
         refuse(short(name), numbers, faults)
-    return short(name), {"weight_decay": 0.0} | {SPELLINGS.get(key, key): value for key, value in numbers.items()}
+    return short(name), {"weight_decay": 0.0} | {
+        SPELLINGS.get(key, key): value for key, value in numbers.items()
+    }
 
 
-def schedule_of(rate: Message, formulas: Mapping[str, Formula], faults: Faults, steps: int) -> Schedule:
+def schedule_of(
+    rate: Message, formulas: Mapping[str, Formula], faults: Faults, steps: int
+) -> Schedule:
     """From the message that an optimizer's `learning_rate` holds."""
     name, settings = chosen(rate)
     schedule = Schedule(formulas[short(name)], numbers_of(settings))
@@ -63,20 +77,26 @@ def schedule_of(rate: Message, formulas: Mapping[str, Formula], faults: Faults, 
         refuse(schedule.name, schedule.numbers, faults)
         at = telling_steps(schedule, steps)
         if len(beyond := at[~np.isfinite(schedule.rates(at))]):
-            raise InputError(f"the rate is no longer a finite number by step {beyond[0]}. Make it fall, and stay low.")
+            raise InputError(
+                f"the rate is no longer a finite number by step {beyond[0]}. Make it fall, and stay low."
+            )
     return schedule
 
 
 def require_positive(schedule: Schedule, steps: int, least: float = 0) -> None:
     at = telling_steps(schedule, steps)
     if len(zero := at[schedule.rates(at) <= least]):
-        raise InputError(f"ftrl: the rate is 0 at step {zero[0]}, and FTRL divides by it. Start and end it above 0.")
+        raise InputError(
+            f"ftrl: the rate is 0 at step {zero[0]}, and FTRL divides by it. Start and end it above 0."
+        )
 
 
 def telling_steps(schedule: Schedule, steps: int) -> Any:
     """The steps between which the rate only rises or only falls."""
     numbers = schedule.numbers
-    marks = [entry["step"] for entry in numbers.get("schedule", ())] + [s + 1 for s in numbers.get("boundaries", ())]
+    marks = [entry["step"] for entry in numbers.get("schedule", ())] + [
+        s + 1 for s in numbers.get("boundaries", ())
+    ]
     marks += [value for name, value in numbers.items() if name.endswith("_steps")]
     last = steps - 1 if steps else numbers.get("total_steps", max([100, *marks]))
     return np.unique(np.clip([0, last, *marks], 0, last))

@@ -67,7 +67,10 @@ def _epochs(config: Config) -> int:
 
 def _ends_by_epochs(config: Config) -> bool:
     """Whether the shorter run has to be given in epochs. EasyRec and TorchEasyRec take steps in their place."""
-    takes_steps = config.schema.name == "easyrec" or config.get("train_config.sparse_optimizer", None) is not None
+    takes_steps = (
+        config.schema.name == "easyrec"
+        or config.get("train_config.sparse_optimizer", None) is not None
+    )
     return bool(_epochs(config)) and not config.steps and not takes_steps
 
 
@@ -80,7 +83,9 @@ def _length(config: Config, steps: int, new_steps: int) -> list[Change]:
     if _ends_by_epochs(config):
         new_epochs = epochs * new_steps / steps
         if not math.isclose(new_epochs, round(new_epochs), rel_tol=0.05):
-            raise InputError(f"this trainer runs whole epochs. Give a multiple of {round(steps / epochs)} steps.")
+            raise InputError(
+                f"this trainer runs whole epochs. Give a multiple of {round(steps / epochs)} steps."
+            )
         return [Change(epochs_address, str(round(new_epochs)))]
     changes = [Change((*config.train_address, ("num_steps", None)), str(new_steps))]
     # TorchEasyRec refuses a config that has both.
@@ -94,17 +99,24 @@ def _counts(config: Config, parent: Node, address: Address) -> Iterator[tuple[Ad
             yield place, holder, value
 
 
-def _schedule_counts(config: Config, address: Address, steps: int, new_steps: int) -> Iterator[Change]:
+def _schedule_counts(
+    config: Config, address: Address, steps: int, new_steps: int
+) -> Iterator[Change]:
     """The changes to a block whose maths are not known."""
     for block in paths.nodes_at(config.tree.root, address):
         for place, parent, count in _counts(config, block, address):
             if not counts_schedule_steps(place[-1][0]):
                 continue
             factor = new_steps / steps
-            by_epoch = any(node.name == "by_epoch" and config.tree.content(node) for node in parent.children or ())
+            by_epoch = any(
+                node.name == "by_epoch" and config.tree.content(node)
+                for node in parent.children or ()
+            )
             if by_epoch and not _ends_by_epochs(config):
                 if not _epochs(config):
-                    raise InputError("the schedule counts epochs, and the config does not say how many a run has.")
+                    raise InputError(
+                        "the schedule counts epochs, and the config does not say how many a run has."
+                    )
                 # The shorter run may end within its first epoch, so its schedule counts steps instead.
                 factor = new_steps / _epochs(config)
                 yield Change((*place[:-1], ("by_epoch", None)), "false")

@@ -60,14 +60,22 @@ def exponential_decay(
 
 
 def manual_step(
-    xp: Any, s: Array, initial_learning_rate: float, schedule: Sequence[Mapping[str, Any]], warmup: bool
+    xp: Any,
+    s: Array,
+    initial_learning_rate: float,
+    schedule: Sequence[Mapping[str, Any]],
+    warmup: bool,
 ) -> Array:
     """A new rate applies at its step, one step sooner than in Keras."""
     rate = constant(xp, s, initial_learning_rate)
     for entry in schedule:
         rate = xp.where(s >= float(entry["step"]), entry["learning_rate"], rate)
     first = schedule[0]
-    return warmed(xp, s, rate, initial_learning_rate, first["learning_rate"], first["step"]) if warmup else rate
+    return (
+        warmed(xp, s, rate, initial_learning_rate, first["learning_rate"], first["step"])
+        if warmup
+        else rate
+    )
 
 
 def cosine_decay(
@@ -89,14 +97,24 @@ def cosine_decay(
 
 
 def poly_decay(
-    xp: Any, s: Array, learning_rate_base: float, total_steps: int, power: float, end_learning_rate: float
+    xp: Any,
+    s: Array,
+    learning_rate_base: float,
+    total_steps: int,
+    power: float,
+    end_learning_rate: float,
 ) -> Array:
     left = xp.maximum(float(total_steps) - s, 0.0) / float(total_steps)
     return end_learning_rate + (learning_rate_base - end_learning_rate) * xp.power(left, power)
 
 
 def transformer(
-    xp: Any, s: Array, learning_rate_base: float, hidden_size: int, warmup_steps: int, step_scaling_rate: float
+    xp: Any,
+    s: Array,
+    learning_rate_base: float,
+    hidden_size: int,
+    warmup_steps: int,
+    step_scaling_rate: float,
 ) -> Array:
     """`learning_rate_base` is a factor: the peak is about base / sqrt(hidden_size * scaling * warmup_steps)."""
     x = step_scaling_rate * s + 1.0
@@ -107,7 +125,11 @@ def transformer(
 
 
 def warmed(xp: Any, s: Array, rate: Array, start: float, peak: float, steps: int) -> Array:
-    return xp.where(s < float(steps), start + (peak - start) * s / float(steps), rate) if steps else rate
+    return (
+        xp.where(s < float(steps), start + (peak - start) * s / float(steps), rate)
+        if steps
+        else rate
+    )
 
 
 def periods(xp: Any, s: Array, length: int, whole: bool) -> Array:

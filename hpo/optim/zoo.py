@@ -15,10 +15,14 @@ def default(xp: Any, s: Array, lr: float, decay: float) -> Array:
     return lr / (1.0 + decay * s)
 
 
-def poly_epoch_decay(xp: Any, s: Array, lr: float, power: float, max_epochs: int, steps_per_epoch: int) -> Array:
+def poly_epoch_decay(
+    xp: Any, s: Array, lr: float, power: float, max_epochs: int, steps_per_epoch: int
+) -> Array:
     """Epochs count from 1: the first is already below `lr`, and epoch `max_epochs` trains at rate 0."""
     left = float(max_epochs - 1) - periods(xp, s, steps_per_epoch, True)
-    return xp.where(left > 0.0, lr * xp.power(xp.maximum(left, 1.0) / float(max_epochs), power), 0.0)
+    return xp.where(
+        left > 0.0, lr * xp.power(xp.maximum(left, 1.0) / float(max_epochs), power), 0.0
+    )
 
 
 def linear(xp: Any, s: Array, **numbers: Any) -> Array:
@@ -37,7 +41,9 @@ def bert(xp: Any, s: Array, lr: float, warmup_portion: float, total: int) -> Arr
     return lr * _factor(xp, s / float(total), warmup_portion, lambda x: xp.maximum(1.0 - x, 0.0))
 
 
-def _twice(xp: Any, s: Array, shape: Callable[[Array], Array], lr: float, warmup_portion: float, total: int) -> Array:
+def _twice(
+    xp: Any, s: Array, shape: Callable[[Array], Array], lr: float, warmup_portion: float, total: int
+) -> Array:
     """Zoo applies the factor twice, so its warm-up and its linear decay are quadratic. With a total of -1, once."""
     factor = _factor(xp, s / float(total), warmup_portion, shape)
     return lr * (factor if total == -1 else factor * factor)

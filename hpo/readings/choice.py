@@ -29,7 +29,9 @@ def preference(series: Series) -> tuple[int, ...]:
     return not series.split.is_held_out, series.is_best, series.split, bool(series.label)
 
 
-def chosen(metric: str, summaries: Mapping[Series, Summary], training_values: int, decimal_mark: str) -> Selection:
+def chosen(
+    metric: str, summaries: Mapping[Series, Summary], training_values: int, decimal_mark: str
+) -> Selection:
     """The series to read in every trial. Raises `InputError` where the run leaves that open."""
     series = min(summaries, key=preference)
     summary = summaries[series]
@@ -38,8 +40,14 @@ def chosen(metric: str, summaries: Mapping[Series, Summary], training_values: in
         raise _clash(f"more than one value could be {metric}", [summary, *rivals])
     if series.split.is_held_out and training_values > 3 * max(summary.training_values_before, 1):
         latest = max(summaries.values(), key=lambda other: other.training_values_before)
-        cause = f"{metric} was evaluated only early in the run, so it would say little about a config"
-        raise _clash(cause, [summary, latest], "Have the trainer evaluate at its end. Or name the other value")
+        cause = (
+            f"{metric} was evaluated only early in the run, so it would say little about a config"
+        )
+        raise _clash(
+            cause,
+            [summary, latest],
+            "Have the trainer evaluate at its end. Or name the other value",
+        )
     decimal_mark = decimal_mark or summary.decimal_mark
     if summary.ambiguous and not decimal_mark:
         raise InputError(
@@ -65,14 +73,18 @@ def _rivals(series: Series, summaries: Mapping[Series, Summary]) -> list[Summary
     for other, summary in summaries.items():
         is_repeat = other[:2] == series[:2] and other.label.startswith(REPEAT)
         # Beside "best val auc", a plain "auc" may be the present value on the same rows, or that on the training rows.
-        may_be_held_out = series.is_best and series.split.is_held_out and other[:2] == (Split.UNSPECIFIED, False)
+        may_be_held_out = (
+            series.is_best and series.split.is_held_out and other[:2] == (Split.UNSPECIFIED, False)
+        )
         has_claim = preference(other) == preference(series) or is_repeat or may_be_held_out
         if has_claim and other != series and not math.isclose(summary.last.number.value, value):
             rivals.append(summary)
     return rivals
 
 
-def _clash(cause: str, summaries: Iterable[Summary], fix: str = "Name the one that you mean") -> InputError:
+def _clash(
+    cause: str, summaries: Iterable[Summary], fix: str = "Name the one that you mean"
+) -> InputError:
     lines = dict.fromkeys(f"  {shown(summary.last.line)}\n" for summary in summaries)
     return InputError(
         f"metric: {cause}. The baseline reported:\n{''.join(lines)}"

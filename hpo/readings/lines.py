@@ -18,7 +18,19 @@ _ENDED = frozenset({"finished", "done", "complete", "completed", "ended", "stopp
 _LABEL = re.compile(r"(?:^|[\s\[(|,])([A-Za-z]\w*+)[\]:]? +[\"']?$")
 _NO_LABELS = frozenset(
     {
-        *("info", "debug", "warning", "root", "net", "set", "data", "model", "result", "results", "metrics"),
+        *(
+            "info",
+            "debug",
+            "warning",
+            "root",
+            "net",
+            "set",
+            "data",
+            "model",
+            "result",
+            "results",
+            "metrics",
+        ),
         *("final", "avg", "average", "mean", "overall", "current", "last", "epoch", "new", "far"),
         *("a", "and", "at", "got", "has", "is", "of", "the", "with"),
         *_ENDED,
@@ -67,7 +79,9 @@ class PairFinder:
                 is_best_line = True
             is_best = is_best_line or not BEST_WORDS.isdisjoint([*adjacent, *note])
             own_split = split_after(" ".join(note), split)
-            label = " ".join(word for word in note if word not in {*_NO_LABELS, "so"}) or _label(near)
+            label = " ".join(word for word in note if word not in {*_NO_LABELS, "so"}) or _label(
+                near
+            )
             yield Pair(pair["name"], pair["value"], Series(own_split, is_best, label))
 
 

@@ -25,7 +25,9 @@ class Split(enum.IntEnum):
 
 
 SPLITS = {
-    **dict.fromkeys(("val", "valid", "validate", "validation", "validating", "dev", "holdout"), Split.VALIDATION),
+    **dict.fromkeys(
+        ("val", "valid", "validate", "validation", "validating", "dev", "holdout"), Split.VALIDATION
+    ),
     **dict.fromkeys(("eval", "evaluate", "evaluation", "evaluating"), Split.VALIDATION),
     **dict.fromkeys(("test", "testing"), Split.TEST),
     **dict.fromkeys(("train", "training", "trn"), Split.TRAINING),
@@ -59,7 +61,12 @@ def parsed(name: str) -> Name:
         return Name("".join(words))
     splits = [SPLITS[word] for word in words if word in SPLITS]
     variant = " ".join(word for word in words if word in _VARIANT_WORDS)
-    return Name("".join(core), max(splits, default=Split.UNSPECIFIED), not BEST_WORDS.isdisjoint(words), variant)
+    return Name(
+        "".join(core),
+        max(splits, default=Split.UNSPECIFIED),
+        not BEST_WORDS.isdisjoint(words),
+        variant,
+    )
 
 
 class Series(NamedTuple):

@@ -18,7 +18,9 @@ _STEP = re.compile(
 )
 _NOT_THE_PRESENT_STEP = frozenset({"per", "best", "max", "decay", "every", "last", "total"})
 """Words before "step" with which its number is something else."""
-_EPOCH = re.compile(r"""(?i)(?<![\w/])(?<!best )(?<!per )epoch["']?\s*+[=:#]?\s*+["'\[]?(\d+(?:\.\d+)?)""")
+_EPOCH = re.compile(
+    r"""(?i)(?<![\w/])(?<!best )(?<!per )epoch["']?\s*+[=:#]?\s*+["'\[]?(\d+(?:\.\d+)?)"""
+)
 _COUNTER_NAMES = frozenset({"step", "global_step", "iter", "iteration", "epoch"})
 _MOST_STAGES = 10
 """A line such as "Step 2/3: evaluating" names a stage of a script, if it has no value and there are this few."""
@@ -39,7 +41,9 @@ LONGEST_LINE = 20_000
 class Printed(Source):
     """`NAME = VALUE` or `NAME: VALUE`, or the user's own pattern. The step is the last one that was printed."""
 
-    def __init__(self, metric: str, pattern: str | None = None, needs_every_value: bool = False) -> None:
+    def __init__(
+        self, metric: str, pattern: str | None = None, needs_every_value: bool = False
+    ) -> None:
         """`needs_every_value` keeps each line that names the metric, however many there are."""
         super().__init__(metric)
         self._pattern = re.compile(pattern) if pattern else None
@@ -48,7 +52,9 @@ class Printed(Source):
         self._finder = PairFinder(metric)
         self._needs_every_value = needs_every_value
         words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", metric).lower())
-        self._keyword = max((word for word in words if word in parsed(metric).core), key=len, default="")
+        self._keyword = max(
+            (word for word in words if word in parsed(metric).core), key=len, default=""
+        )
         self._heading = Series()
         self._lines_read = 0
         self._has_skipped = False
@@ -66,8 +72,14 @@ class Printed(Source):
     def take(self, lines: bytes) -> Iterator[Reading]:
         for raw in self._worth_reading(lines):
             middle = max(raw.lower().rfind(self._keyword.encode()), LONGEST_LINE // 2)
-            part = raw[middle - LONGEST_LINE // 2 : middle + LONGEST_LINE // 2] if len(raw) > LONGEST_LINE else raw
-            yield from self._read_line(_COLOUR.sub("", part.decode(errors="replace")).replace("\b", ""))
+            part = (
+                raw[middle - LONGEST_LINE // 2 : middle + LONGEST_LINE // 2]
+                if len(raw) > LONGEST_LINE
+                else raw
+            )
+            yield from self._read_line(
+                _COLOUR.sub("", part.decode(errors="replace")).replace("\b", "")
+            )
 
     def note_names(self, text: str) -> None:
         """Notes the name of every value in some output, for the message that the metric was not among them."""
@@ -76,7 +88,15 @@ class Printed(Source):
 
     def _worth_reading(self, lines: bytes) -> list[bytes]:
         """Python can parse some 50,000 lines a second, so a flood is thinned first, by calls that run at C's speed."""
-        hints = {self._keyword.encode(), b"loss", b"step", b"iter", b"epoch", b"train", *_HELD_OUT_HINTS}
+        hints = {
+            self._keyword.encode(),
+            b"loss",
+            b"step",
+            b"iter",
+            b"epoch",
+            b"train",
+            *_HELD_OUT_HINTS,
+        }
         lowered = lines.lower()
         present = [b""] if self._pattern else [hint for hint in hints if hint in lowered]
         if not present:
@@ -92,17 +112,31 @@ class Printed(Source):
         forms = lines.translate(_WITHOUT_DIGITS).splitlines()
         places = sorted(dict(zip(forms, range(len(forms)), strict=True)).values())
         if self._pattern:
-            with_metric = [place for place in places if self._pattern.search(every[place].decode(errors="replace"))]
+            with_metric = [
+                place
+                for place in places
+                if self._pattern.search(every[place].decode(errors="replace"))
+            ]
         else:
             with_metric = [place for place in places if keyword in every[place].lower()]
-        held_out = [place for place in with_metric if any(map(every[place].lower().__contains__, _HELD_OUT_HINTS))]
+        held_out = [
+            place
+            for place in with_metric
+            if any(map(every[place].lower().__contains__, _HELD_OUT_HINTS))
+        ]
         kept = {place for kind in (places, with_metric, held_out) for place in kind[-MOST_FORMS:]}
         if self._needs_every_value:
-            kept |= {place for place, line in enumerate(every) if self._pattern or keyword in line.lower()}
+            kept |= {
+                place
+                for place, line in enumerate(every)
+                if self._pattern or keyword in line.lower()
+            }
         return [every[place] for place in sorted(kept)]
 
     def _read_line(self, line: str) -> Iterator[Reading]:
-        pairs = [pair for pair in self._finder.pairs(line) if pair.name.lower() not in _COUNTER_NAMES]
+        pairs = [
+            pair for pair in self._finder.pairs(line) if pair.name.lower() not in _COUNTER_NAMES
+        ]
         has_counter = self._count(line, has_values=bool(pairs))
         if has_counter:
             self._heading = Series()
@@ -164,12 +198,18 @@ class Printed(Source):
         first_other = next(group for group in range(1, pattern.groups + 1) if group != step_group)
         for match in pattern.finditer(line):
             try:
-                value = number((match[pattern.groupindex.get("value", first_other)] or "").rstrip(",."))
+                value = number(
+                    (match[pattern.groupindex.get("value", first_other)] or "").rstrip(",.")
+                )
                 step = whole_number(match[step_group]) if step_group and match[step_group] else None
             except ValueError:
-                raise InputError(f"metric.regex matched {match[0]!r}, whose groups are not numbers.") from None
+                raise InputError(
+                    f"metric.regex matched {match[0]!r}, whose groups are not numbers."
+                ) from None
             if step is not None:
                 self._own_counter.see_step(step)
                 self._own_counter.see_value()
             self.counter.see_value()
-            yield Reading(Series(), self.counter.step if step is None else self._own_counter.step, value, line)
+            yield Reading(
+                Series(), self.counter.step if step is None else self._own_counter.step, value, line
+            )

@@ -85,7 +85,9 @@ class JsonFile(Source):
                 self.counter.see_value()
             if series := series_of(self.metric, value.name, Series(value.split)):
                 step = None if value.step is None else self.counter.step
-                yield Reading(series, step, number(str(value.value)), f"{value.name} = {value.value}")
+                yield Reading(
+                    series, step, number(str(value.value)), f"{value.name} = {value.value}"
+                )
 
     def _new_values(self, has_ended: bool) -> Iterator[_Value]:
         if not self._path.is_file():
@@ -95,7 +97,9 @@ class JsonFile(Source):
             return
         self._stamp = stamp
         text = self._path.read_text("utf-8-sig", errors="replace")
-        values = [value for document in _documents(text) for value in _values(document, _Value("", 0))]
+        values = [
+            value for document in _documents(text) for value in _values(document, _Value("", 0))
+        ]
         if not values:
             return
         # By content rather than by place, since a history that is written anew grows in the middle.
@@ -122,7 +126,9 @@ def _values(content: Any, outer: _Value) -> Iterator[_Value]:
     if isinstance(content, dict):
         outer = _described(content, outer)
         for key, inner in content.items():
-            yield from _values(inner, outer._replace(name=f"{outer.name}.{key}" if outer.name else key))
+            yield from _values(
+                inner, outer._replace(name=f"{outer.name}.{key}" if outer.name else key)
+            )
     elif isinstance(content, list):
         for inner in content:
             yield from _values(inner, outer)
@@ -191,14 +197,20 @@ class Events(Source):
     def _records(file: _Appended) -> Iterator[_Value]:
         """A record is its length in 8 bytes, a checksum in 4, the event, and another checksum."""
         data, position = file.rest(), 0
-        while position + 16 + (size := int.from_bytes(data[position : position + 8], "little")) <= len(data):
-            event = new(bundled("events").type("Event")).FromString(data[position + 12 : position + 12 + size])
+        while position + 16 + (
+            size := int.from_bytes(data[position : position + 8], "little")
+        ) <= len(data):
+            event = new(bundled("events").type("Event")).FromString(
+                data[position + 12 : position + 12 + size]
+            )
             position += 16 + size
             file.offset += 16 + size
             for value in event.summary.value:
                 tensor = value.tensor
                 numbers = (
-                    [value.simple_value] if value.HasField("simple_value") else [*tensor.float_val, *tensor.double_val]
+                    [value.simple_value]
+                    if value.HasField("simple_value")
+                    else [*tensor.float_val, *tensor.double_val]
                 )
                 form = {(1, 4): "<f", (2, 8): "<d"}.get((tensor.dtype, len(tensor.tensor_content)))
                 numbers += struct.unpack(form, tensor.tensor_content) if form else ()

@@ -65,7 +65,9 @@ class _History:
 
     def curve(self, decimal_mark: str) -> Curve:
         points = (
-            self.points if self.count % self.stride == 0 or not self.last_point else [*self.points, self.last_point]
+            self.points
+            if self.count % self.stride == 0 or not self.last_point
+            else [*self.points, self.last_point]
         )
         return [(step, number.with_mark(decimal_mark)) for step, number in points]
 
@@ -74,7 +76,9 @@ class _History:
         assert self.last_point
         if goal.pick == "last":
             return self.last_point[1].with_mark(decimal_mark)
-        return goal.sign * min(goal.sign * number.with_mark(decimal_mark) for number in self.extremes.values())
+        return goal.sign * min(
+            goal.sign * number.with_mark(decimal_mark) for number in self.extremes.values()
+        )
 
 
 class Tracker:
@@ -140,7 +144,9 @@ class Tracker:
         """The series that a reading goes under, or None for one that is not kept."""
         selection = self._job.selection
         if selection is None:
-            return series if series in self._histories or len(self._histories) < MOST_SERIES else None
+            return (
+                series if series in self._histories or len(self._histories) < MOST_SERIES else None
+            )
         if (series.split, series.is_best) != (selection.split, selection.is_best):
             return None
         return series._replace(label="") if selection.label in (None, series.label) else None
@@ -160,14 +166,21 @@ class Tracker:
         if not math.isfinite(reading.number.value):
             # Some trainers print `nan` until their first evaluation. The baseline shows whether this one does.
             selection = self._job.selection
-            may_be_undefined = selection is None or (selection.starts_undefined and history.count == 0)
+            may_be_undefined = selection is None or (
+                selection.starts_undefined and history.count == 0
+            )
             if not may_be_undefined:
                 self.early_end = self._diverged(reading.number.value)
             return
         assert history.last_point
-        if history.count <= REPORTS_IN_FULL or time.monotonic() >= self._reported_at + REPORT_SECONDS:
+        if (
+            history.count <= REPORTS_IN_FULL
+            or time.monotonic() >= self._reported_at + REPORT_SECONDS
+        ):
             self._reported_at = time.monotonic()
-            self._report(self._job.name, history.last_point[0], reading.number.with_mark(self._decimal_mark))
+            self._report(
+                self._job.name, history.last_point[0], reading.number.with_mark(self._decimal_mark)
+            )
         # A value with no step never stops a trial: there is no telling how far it has come.
         if reading.step is None or self.early_end:
             return

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from hpo.job import Outcome
+from hpo.search.records import Record
 from hpo.search.verdict import judge
 from hpo.space.spec import Confirm
-from hpo.study.store import Record, Store
+from hpo.study.store import Store
 
 USUAL_SEEDS = 4
 """With fewer, a gain of three noise deviations is found in under 80% of studies."""
@@ -28,7 +29,7 @@ class Rerun(NamedTuple):
         return f"{self.record.number}-seed-{self.seed}"
 
     @property
-    def unseen(self) -> bool:
+    def holdout(self) -> bool:
         return self.finalist is not None
 
 
@@ -48,7 +49,9 @@ class Budget(NamedTuple):
         """A quarter of the search, and so a fifth of the whole, where that is enough for a test."""
         runs = trials // 4
         seeds = wanted.seeds or min(max(round(0.3 * runs), USUAL_SEEDS), 10)
-        finalists = wanted.finalists or (1 if trials < 16 else 2 if trials < 40 else 3 if trials < 120 else 5)
+        finalists = wanted.finalists or (
+            1 if trials < 16 else 2 if trials < 40 else 3 if trials < 120 else 5
+        )
         return cls(finalists, min(max((runs - 2 * seeds) // finalists, 1), 5), seeds)
 
     @property
@@ -61,7 +64,10 @@ class Budget(NamedTuple):
 
     def shrinking(self) -> list[Budget]:
         """This budget, and then ever smaller ones, for when time is short."""
-        return [self, *(Budget(1, self.repeats, seeds) for seeds in range(self.seeds, FEWEST_SEEDS - 1, -1))]
+        return [
+            self,
+            *(Budget(1, self.repeats, seeds) for seeds in range(self.seeds, FEWEST_SEEDS - 1, -1)),
+        ]
 
 
 def finalists_of(store: Store) -> list[Record]:
@@ -73,7 +79,10 @@ def finalists_of(store: Store) -> list[Record]:
 
 
 def confirm(
-    store: Store, budget: Budget, run: Run, neighbours_differ: Callable[[Record], bool] = lambda _: True
+    store: Store,
+    budget: Budget,
+    run: Run,
+    neighbours_differ: Callable[[Record], bool] = lambda _: True,
 ) -> dict[str, Any] | None:
     """The verdict, or None where the time ran out before there was one.
 
@@ -82,15 +91,27 @@ def confirm(
     setup, baseline, trials = store.setup, store.records[0], len(store.finished)
     finalists = finalists_of(store)[: budget.finalists]
     if not finalists:
-        return {"verdict": "keep_baseline", "trials": trials, "runs": 0, "reason": "no trial was ahead of the baseline"}
+        return {
+            "verdict": "keep_baseline",
+            "trials": trials,
+            "runs": 0,
+            "reason": "no trial was ahead of the baseline",
+        }
     # A study that has grown is tested on new seeds.
-    seeds = [(setup.seed + 1009 * trials + i) % 2**31 for i in range(1, budget.repeats + budget.seeds + 1)]
+    seeds = [
+        (setup.seed + 1009 * trials + i) % 2**31
+        for i in range(1, budget.repeats + budget.seeds + 1)
+    ]
     choosing_seeds, testing_seeds = seeds[: budget.repeats], seeds[budget.repeats :]
     finalist = _best_of(finalists, choosing_seeds, store, run)
     if finalist is None:
         return None
-    outcomes = run([Rerun(record, seed, finalist) for seed in testing_seeds for record in (baseline, finalist)])
-    pairs = [(old, new) for old, new in zip(outcomes[::2], outcomes[1::2], strict=True) if old and new]
+    outcomes = run(
+        [Rerun(record, seed, finalist) for seed in testing_seeds for record in (baseline, finalist)]
+    )
+    pairs = [
+        (old, new) for old, new in zip(outcomes[::2], outcomes[1::2], strict=True) if old and new
+    ]
     if len(pairs) < FEWEST_SEEDS:
         return None
     baseline_runs, finalist_runs = zip(*pairs, strict=True)

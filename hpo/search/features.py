@@ -21,15 +21,31 @@ _FAMILIES = {
     "adadelta": 0.3,
 }
 """For each, the log10 of a step size that is usually about right. It lines the families up with each other."""
-_REACH = {"initial_accumulator_value": 0.6, MULTIPLIER: 0.6, "epsilon": 1.0, "l1_reg": 0.8, "l2_reg": 1.5}
+_REACH = {
+    "initial_accumulator_value": 0.6,
+    MULTIPLIER: 0.6,
+    "epsilon": 1.0,
+    "l1_reg": 0.8,
+    "l2_reg": 1.5,
+}
 """How much of a setting's range must be crossed for the result to change a lot. The rest matter little."""
-_SUMMED_UP = ("learning_rate", "weight_decay", "optimizer", "schedule", "final_ratio", "hold", "power", "drops")
+_SUMMED_UP = (
+    "learning_rate",
+    "weight_decay",
+    "optimizer",
+    "schedule",
+    "final_ratio",
+    "hold",
+    "power",
+    "drops",
+)
 _KINDS = {
     "natural_exp_decay": "exponential_decay",
     "default": "inverse_time_decay",
     "piecewise_constant_decay": "manual_step",
     **dict.fromkeys(
-        ("cosine", "cosine_decay_restarts", "linear_cosine_decay", "noisy_linear_cosine_decay"), "cosine_decay"
+        ("cosine", "cosine_decay_restarts", "linear_cosine_decay", "noisy_linear_cosine_decay"),
+        "cosine_decay",
     ),
     **dict.fromkeys(("polynomial_decay", "poly_epoch_decay", "linear", "bert"), "poly_decay"),
 }
@@ -74,7 +90,10 @@ def _block_features(own: Mapping[str, Value], block: Block, steps: int) -> dict[
         "step": math.log10(max(step, 1e-12)) - _FAMILIES[kin],
         "mean": mean / 2,
         "last": math.log10(max(last, 0.01)) / 2.5,
-        "total decay": math.log10(1 + 3 * own.get("weight_decay", 0) * decay_reach(own, block, steps)) / 1.5,
+        "total decay": math.log10(
+            1 + 3 * own.get("weight_decay", 0) * decay_reach(own, block, steps)
+        )
+        / 1.5,
     }
 
 
@@ -91,7 +110,10 @@ def kind(schedule: str) -> str:
 
 def _mean_and_last_rate(own: Mapping[str, Value], steps: int) -> tuple[float, float]:
     """As shares of the peak. Worked out from the shape, since a table of rates for each candidate would be slow."""
-    ratio, hold = min(max(own.get("final_ratio", 1e-6), 1e-6), 0.999), min(own.get("hold", 0.0), 1.0)
+    ratio, hold = (
+        min(max(own.get("final_ratio", 1e-6), 1e-6), 0.999),
+        min(own.get("hold", 0.0), 1.0),
+    )
     match kind(own["schedule"]):
         case "exponential_decay":
             return (ratio - 1) / math.log(ratio), ratio

@@ -52,16 +52,22 @@ class Forecast:
     """What confirmation costs besides its runs."""
 
     @classmethod
-    def of(cls, seconds: Sequence[float], length_ratio: float, slots: int, setup_seconds: float) -> Forecast:
+    def of(
+        cls, seconds: Sequence[float], length_ratio: float, slots: int, setup_seconds: float
+    ) -> Forecast:
         """From the times of the complete trials. The median leaves out the first ones' compiling and importing."""
         trial_seconds = statistics.median_low(seconds) * SAFETY
         return cls(trial_seconds, trial_seconds * length_ratio, slots, setup_seconds)
 
     def seconds_of(self, budget: Budget) -> float:
-        rounds = math.ceil(budget.choosing_runs / self.slots) + math.ceil(2 * budget.seeds / self.slots)
+        rounds = math.ceil(budget.choosing_runs / self.slots) + math.ceil(
+            2 * budget.seeds / self.slots
+        )
         return rounds * self.full_run_seconds + self.setup_seconds
 
     def affordable(self, trials: int, wanted: Confirm, seconds: float) -> Budget:
         """The fullest confirmation that fits into some time; or the smallest, where none does."""
         budgets = Budget.of(trials, wanted).shrinking()
-        return next((budget for budget in budgets if self.seconds_of(budget) <= seconds), budgets[-1])
+        return next(
+            (budget for budget in budgets if self.seconds_of(budget) <= seconds), budgets[-1]
+        )

@@ -23,7 +23,9 @@ class Sampler(ABC):
         self.space, self.seed = space, seed
 
     @abstractmethod
-    def ask(self, tried: Sequence[Settings], values: Sequence[float], pending: Sequence[Settings]) -> Settings | None:
+    def ask(
+        self, tried: Sequence[Settings], values: Sequence[float], pending: Sequence[Settings]
+    ) -> Settings | None:
         """`values` go with `tried`: lower is better, and inf for a trial that diverged. None when nothing is left."""
 
     def rng(self, number: int) -> np.random.Generator:
@@ -33,7 +35,9 @@ class Sampler(ABC):
 class Random(Sampler):
     learns = False
 
-    def ask(self, tried: Sequence[Settings], values: Sequence[float], pending: Sequence[Settings]) -> Settings:
+    def ask(
+        self, tried: Sequence[Settings], values: Sequence[float], pending: Sequence[Settings]
+    ) -> Settings:
         return self.space.random(self.rng(len(tried) + len(pending)))
 
 
@@ -42,9 +46,13 @@ class Grid(Sampler):
 
     learns = False
 
-    def ask(self, tried: Sequence[Settings], values: Sequence[float], pending: Sequence[Settings]) -> Settings | None:
+    def ask(
+        self, tried: Sequence[Settings], values: Sequence[float], pending: Sequence[Settings]
+    ) -> Settings | None:
         taken = {frozenset(settings.items()) for settings in (*tried, *pending)}
-        return next((point for point in self._points([]) if frozenset(point.items()) not in taken), None)
+        return next(
+            (point for point in self._points([]) if frozenset(point.items()) not in taken), None
+        )
 
     def _points(self, answers: list[Any]) -> Iterator[Settings]:
         """Every point whose first settings are `answers`."""
@@ -79,13 +87,19 @@ class Tpe(Sampler):
         super().__init__(space, seed)
         self._params: dict[object, tuple[dict[str, Any], dict[str, Any]]] = {}
 
-    def ask(self, tried: Sequence[Settings], values: Sequence[float], pending: Sequence[Settings]) -> Settings:
-        sampler = optuna.samplers.TPESampler(seed=int(self.rng(len(tried) + len(pending)).integers(2**31)))
+    def ask(
+        self, tried: Sequence[Settings], values: Sequence[float], pending: Sequence[Settings]
+    ) -> Settings:
+        sampler = optuna.samplers.TPESampler(
+            seed=int(self.rng(len(tried) + len(pending)).integers(2**31))
+        )
         study = optuna.create_study(sampler=sampler)
         for settings, value in zip(tried, values, strict=True):
             if (key := frozenset(settings.items())) not in self._params:
                 self._params[key] = params_of(self.space, settings)
             params, distributions = self._params[key]
-            study.add_trial(optuna.trial.create_trial(value=value, params=params, distributions=distributions))
+            study.add_trial(
+                optuna.trial.create_trial(value=value, params=params, distributions=distributions)
+            )
         trial = study.ask()
         return self.space.draw(lambda _, knob: knob.domain.suggest(trial, knob.name))

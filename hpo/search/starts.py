@@ -16,14 +16,20 @@ def starts_of(space: Space) -> list[Settings]:
     if not any(isinstance(block, Block) for block in space.blocks):
         return []
     lists = json.loads(resources.files("hpo.search").joinpath("portfolio.json").read_text())
-    own = lists.get(space.base.schema.name, lists["keras"])["embeddings" if space.embeddings else "dense"]
+    own = lists.get(space.base.schema.name, lists["keras"])[
+        "embeddings" if space.embeddings else "dense"
+    ]
     return [point for start in own if (point := placed(start, space))]
 
 
 def placed(start: Settings, space: Space) -> Settings | None:
     """The space's point for a start, whose weight decay is the sum over the run. None if it has no such optimizer."""
     blocks = [block for block in space.blocks if isinstance(block, Block)]
-    wanted = {b.prefix + name: value for b in blocks for name, value in _spelled(start, b, space.steps).items()}
+    wanted = {
+        b.prefix + name: value
+        for b in blocks
+        for name, value in _spelled(start, b, space.steps).items()
+    }
     return space.nearest(wanted) if wanted else None
 
 
@@ -38,6 +44,10 @@ def _spelled(start: Settings, block: Block, steps: int) -> Settings:
 
     optimizer, schedule = max(kin, key=likeness)
     plain = {SPELLINGS.get(name, name): value for name, value in start.items()}
-    own = {name: plain[key] for name in block.knobs[optimizer, schedule] if (key := SPELLINGS.get(name, name)) in plain}
+    own = {
+        name: plain[key]
+        for name in block.knobs[optimizer, schedule]
+        if (key := SPELLINGS.get(name, name)) in plain
+    }
     own |= {"optimizer": optimizer, "schedule": schedule}
     return own | {"weight_decay": start.get("weight_decay", 0) / decay_reach(own, block, steps)}

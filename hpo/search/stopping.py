@@ -11,7 +11,7 @@ import numpy as np
 
 from hpo.job import Limits
 from hpo.optim.plan import Plan
-from hpo.study.store import Record
+from hpo.search.records import Record
 
 PEERS = 3
 FIRST_TENTH = 2
@@ -36,8 +36,16 @@ def limits(rates: Sequence[float], history: Sequence[Record], steps: int, sign: 
     values = []
     for tenth in tenths:
         step = -(-steps * tenth // 10)
-        peers = [record for record in good if _to_come(record.rates, tenth) >= _to_come(rates, tenth) - 0.2]
-        then = [sign * value for record in peers[:PEERS] if (value := _value_at(record, step)) is not None]
+        peers = [
+            record
+            for record in good
+            if _to_come(record.rates, tenth) >= _to_come(rates, tenth) - 0.2
+        ]
+        then = [
+            sign * value
+            for record in peers[:PEERS]
+            if (value := _value_at(record, step)) is not None
+        ]
         is_warming = rates[tenth] > rates[tenth - 1] or rates[tenth + 1] > rates[tenth]
         if len(then) < PEERS or is_warming:
             values.append(sign * np.inf)
@@ -54,7 +62,11 @@ def likely_values(history: Sequence[Record], sign: int) -> list[float]:
 
     @functools.cache
     def gain_after(step: int) -> float:
-        gains = [then - (peer.value or 0) for peer in peers if (then := _value_at(peer, step)) is not None]
+        gains = [
+            then - (peer.value or 0)
+            for peer in peers
+            if (then := _value_at(peer, step)) is not None
+        ]
         return float(np.median(gains or [0]))
 
     values = []
@@ -63,14 +75,18 @@ def likely_values(history: Sequence[Record], sign: int) -> list[float]:
         assert outcome
         if outcome.state == "stopped" and outcome.curve and not outcome.reason and ranked:
             step, value = outcome.curve[-1]
-            values.append(max(sign * (value - gain_after(step)), sign * (ranked[:PEERS][-1].value or 0)))
+            values.append(
+                max(sign * (value - gain_after(step)), sign * (ranked[:PEERS][-1].value or 0))
+            )
         else:
             values.append(np.inf if outcome.value is None else sign * outcome.value)
     return values
 
 
 def _ranked(history: Sequence[Record], sign: int) -> list[Record]:
-    return sorted((r for r in history if r.value is not None), key=lambda record: sign * (record.value or 0))
+    return sorted(
+        (r for r in history if r.value is not None), key=lambda record: sign * (record.value or 0)
+    )
 
 
 def _to_come(rates: Sequence[float], tenth: int) -> float:

@@ -18,12 +18,17 @@ PRIOR_SPREAD = 0.6
 class Surrogate:
     def __init__(self, points: Sequence[Point], values: Array) -> None:
         """`points` beyond `values` are still running. They are taken to end as predicted, which steers others away."""
-        self._columns = {name: i for i, name in enumerate(dict.fromkeys(name for point in points for name in point))}
+        self._columns = {
+            name: i
+            for i, name in enumerate(dict.fromkeys(name for point in points for name in point))
+        }
         x, y = self._matrix(points), _warped(values)
         self._weights = _fitted_weights(x[: len(y)], y)
         self._x = x * self._weights
         covariance = _kernel(_distances(self._x, self._x)) + NOISE * np.eye(len(x))
-        y = np.r_[y, covariance[len(y) :, : len(y)] @ np.linalg.solve(covariance[: len(y), : len(y)], y)]
+        y = np.r_[
+            y, covariance[len(y) :, : len(y)] @ np.linalg.solve(covariance[: len(y), : len(y)], y)
+        ]
         self._inverse = np.linalg.inv(covariance)
         self._pulls = self._inverse @ y
         self._best = (y - NOISE * self._pulls).min()
@@ -61,7 +66,9 @@ def _warped(values: Array) -> Array:
 
 
 def _distances(a: Array, b: Array) -> Array:
-    return np.sqrt(3 * np.maximum((a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1) - 2 * a @ b.T, 0))
+    return np.sqrt(
+        3 * np.maximum((a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1) - 2 * a @ b.T, 0)
+    )
 
 
 def _kernel(distances: Array) -> Array:
@@ -78,6 +85,9 @@ def _fitted_weights(x: Array, y: Array) -> Array:
         inverse = np.linalg.inv(_kernel(distances) + NOISE * np.eye(len(y)))
         pulls = inverse @ y
         push = (np.outer(pulls, pulls) - inverse) * np.exp(-distances)
-        slope = -3 * (push.sum(axis=1) @ scaled**2 - (scaled * (push @ scaled)).sum(axis=0)) - logs / PRIOR_SPREAD**2
+        slope = (
+            -3 * (push.sum(axis=1) @ scaled**2 - (scaled * (push @ scaled)).sum(axis=0))
+            - logs / PRIOR_SPREAD**2
+        )
         logs += 0.3 * 0.8**step * np.tanh(slope)
     return np.exp(logs)

@@ -19,7 +19,10 @@ _NO_NOISE_SEEN = (
 
 
 def judge(
-    baseline: Sequence[Outcome], finalist: Sequence[Outcome], sign: int, neighbours_differ: bool = True
+    baseline: Sequence[Outcome],
+    finalist: Sequence[Outcome],
+    sign: int,
+    neighbours_differ: bool = True,
 ) -> dict[str, Any]:
     """The runs are in pairs, each on one seed. The gain is in the metric's units, and positive where it is better.
 
@@ -31,14 +34,24 @@ def judge(
         if outcome.value is None:
             cause = (outcome.reason or outcome.state).partition("\n")[0]
             verdict = "keep_baseline" if sound else "inconclusive"
-            return {"verdict": verdict, "reason": f"the finalist did not finish on every fresh seed ({cause})"}
+            return {
+                "verdict": verdict,
+                "reason": f"the finalist did not finish on every fresh seed ({cause})",
+            }
     if not sound:
-        return {"verdict": "improved", "reason": "the baseline diverged on every fresh seed, and the finalist on none"}
+        return {
+            "verdict": "improved",
+            "reason": "the baseline diverged on every fresh seed, and the finalist on none",
+        }
     # Where the baseline diverged it counts as its worst other run, which can only understate the gain.
     worst = max(sound, key=lambda outcome: sign * (outcome.value or 0))
     baseline = [worst if outcome.value is None else outcome for outcome in baseline]
-    values = np.array([[outcome.value for outcome in side] for side in (baseline, finalist)], "float64")
-    groups = np.array([[outcome.groups for outcome in side] for side in (baseline, finalist)], "float64")
+    values = np.array(
+        [[outcome.value for outcome in side] for side in (baseline, finalist)], "float64"
+    )
+    groups = np.array(
+        [[outcome.groups for outcome in side] for side in (baseline, finalist)], "float64"
+    )
     gains = sign * (values[0] - values[1])
     gain = float(gains.mean())
     margin = max(_margin(gains, groups[0] - groups[1]), _last_digit(values))
@@ -48,7 +61,11 @@ def judge(
     if gain > rounding and not saw_noise and not neighbours_differ:
         return {"verdict": "inconclusive", "reason": _NO_NOISE_SEEN}
     return {
-        "verdict": "improved" if gain - margin > rounding else "inconclusive" if gain > rounding else "keep_baseline",
+        "verdict": "improved"
+        if gain - margin > rounding
+        else "inconclusive"
+        if gain > rounding
+        else "keep_baseline",
         "gain": gain,
         "interval": [gain - margin, gain + margin],
         "level": LEVEL,
@@ -75,9 +92,17 @@ def _margin(gains: Any, by_group: Any) -> float:
     seeds, groups = by_group.shape
     terms = [(gains.var(ddof=1) / seeds, seeds - 1)]
     if groups > 1:
-        rest = by_group - by_group.mean(axis=0) - by_group.mean(axis=1, keepdims=True) + by_group.mean()
+        rest = (
+            by_group
+            - by_group.mean(axis=0)
+            - by_group.mean(axis=1, keepdims=True)
+            + by_group.mean()
+        )
         freedom = (seeds - 1) * (groups - 1)
-        rows, shared = by_group.mean(axis=0).var(ddof=1) / groups, (rest**2).sum() / freedom / (seeds * groups)
+        rows, shared = (
+            by_group.mean(axis=0).var(ddof=1) / groups,
+            (rest**2).sum() / freedom / (seeds * groups),
+        )
         if rows > shared:
             terms += [(rows, groups - 1), (-shared, freedom)]
     variance = sum(term for term, _ in terms)

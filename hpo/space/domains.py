@@ -24,10 +24,14 @@ class Range:
 
     def __str__(self) -> str:
         scale = "" if self.scale == "linear" else f", {self.scale}"
-        return f"{'0, or ' * self.off}{self.low:.4g} to {self.high:.4g}{scale}{', whole' * self.whole}"
+        return (
+            f"{'0, or ' * self.off}{self.low:.4g} to {self.high:.4g}{scale}{', whole' * self.whole}"
+        )
 
     def __contains__(self, value: Value) -> bool:
-        return isinstance(value, int | float) and (self.low <= value <= self.high or (self.off and value == 0))
+        return isinstance(value, int | float) and (
+            self.low <= value <= self.high or (self.off and value == 0)
+        )
 
     def at(self, unit: float) -> float:
         if self.off:
@@ -69,7 +73,9 @@ class Range:
         if self.off and not trial.suggest_categorical(f"{name}.on", [False, True]):
             return self.nearest(0)
         if self.scale == "log(1-x)":
-            return self.nearest(1 - trial.suggest_float(f"1-{name}", 1 - self.high, 1 - self.low, log=True))
+            return self.nearest(
+                1 - trial.suggest_float(f"1-{name}", 1 - self.high, 1 - self.low, log=True)
+            )
         draw = trial.suggest_int if self.whole else trial.suggest_float
         return self.nearest(draw(name, self.low, self.high, log=self.scale == "log"))
 
@@ -108,7 +114,9 @@ class Choice:
 
     def nearest(self, value: Value) -> Value:
         if all(isinstance(item, int | float) for item in (value, *self.values)):
-            return min(self.values, key=lambda item: abs(item - value) / (abs(item) + abs(value) or 1))
+            return min(
+                self.values, key=lambda item: abs(item - value) / (abs(item) + abs(value) or 1)
+            )
         return value if value in self.values else self.values[0]
 
     def suggest(self, trial: Any, name: str) -> Value:
@@ -144,7 +152,10 @@ def number_domain(entry: Any, derived: Range | None, whole: bool) -> Domain:
     if derived is None and not {"low", "high"} <= entry.keys():
         raise InputError("a range needs both low and high.")
     whole = entry["type"] == "int" if "type" in entry else whole
-    low, high = (_number(entry[key], whole) if key in entry else getattr(derived, key) for key in ("low", "high"))
+    low, high = (
+        _number(entry[key], whole) if key in entry else getattr(derived, key)
+        for key in ("low", "high")
+    )
     if low > high:
         raise InputError(f"low ({low:g}) is above high ({high:g}).")
     fits = {"linear": True, "log": low > 0, "log(1-x)": high < 1 and not whole}
@@ -152,7 +163,9 @@ def number_domain(entry: Any, derived: Range | None, whole: bool) -> Domain:
     if not isinstance(scale, str) or scale not in fits:
         raise InputError(f"no scale is called {scale}. {suggest(str(scale), fits, 'Scales')}")
     if not fits[scale]:
-        raise InputError(f"the {scale} scale cannot hold {low:g} to {high:g}. Move the bound, or use scale: linear.")
+        raise InputError(
+            f"the {scale} scale cannot hold {low:g} to {high:g}. Move the bound, or use scale: linear."
+        )
     return Choice((low,)) if low == high else Range(low, high, scale, whole=whole)  # type: ignore[arg-type]
 
 

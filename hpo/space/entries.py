@@ -38,23 +38,42 @@ def entries_of(tree: Tree, parents: list[Node], descriptor: Descriptor | None) -
     fields = descriptor.fields_by_name if descriptor else {}
     counts, seen, entries = Counter(node.name for node in nodes), Counter[str](), []
     for node in nodes:
-        field, step = fields.get(node.name), (node.name, seen[node.name] if counts[node.name] > 1 else None)
+        field, step = (
+            fields.get(node.name),
+            (node.name, seen[node.name] if counts[node.name] > 1 else None),
+        )
         seen[node.name] += 1
-        value = tree.value(node) if node.children is None else entries_of(tree, [node], field and field.message_type)
-        is_repeated = counts[node.name] > 1 or node.end > node.value_end or bool(field and field.is_repeated)
+        value = (
+            tree.value(node)
+            if node.children is None
+            else entries_of(tree, [node], field and field.message_type)
+        )
+        is_repeated = (
+            counts[node.name] > 1 or node.end > node.value_end or bool(field and field.is_repeated)
+        )
         entries.append(Entry(node.name, value, field, step, tree.literal(node), is_repeated))
-    absent = [field for name, field in fields.items() if name not in counts and not field.is_repeated]
-    return entries + [default_of(field) for field in absent if not field.message_type and not field.containing_oneof]
+    absent = [
+        field for name, field in fields.items() if name not in counts and not field.is_repeated
+    ]
+    return entries + [
+        default_of(field)
+        for field in absent
+        if not field.message_type and not field.containing_oneof
+    ]
 
 
 def default_of(field: Any) -> Entry:
     value = field.default_value
     return Entry(
-        field.name, field.enum_type.values_by_number[value].name if field.enum_type else shortest(field, value), field
+        field.name,
+        field.enum_type.values_by_number[value].name if field.enum_type else shortest(field, value),
+        field,
     )
 
 
-def changes_of(entries: list[Entry], address: Address, literals: Mapping[Entry, str]) -> Iterator[Change]:
+def changes_of(
+    entries: list[Entry], address: Address, literals: Mapping[Entry, str]
+) -> Iterator[Change]:
     """`literals` are the new values."""
     for entry in entries:
         here = (*address, entry.step or (entry.name, None))
@@ -67,5 +86,11 @@ def changes_of(entries: list[Entry], address: Address, literals: Mapping[Entry, 
 
 
 def _fields(entries: list[Entry], literals: Mapping[Entry, str]) -> Fields:
-    values = [_fields(e.value, literals) if e.is_message else literals.get(e, e.literal) for e in entries]
-    return [(entry.name, value) for entry, value in zip(entries, values, strict=True) if value is not None]
+    values = [
+        _fields(e.value, literals) if e.is_message else literals.get(e, e.literal) for e in entries
+    ]
+    return [
+        (entry.name, value)
+        for entry, value in zip(entries, values, strict=True)
+        if value is not None
+    ]

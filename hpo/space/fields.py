@@ -30,19 +30,27 @@ class Field:
         return [Change(address, written) for address in self.addresses]
 
 
-def field_of(path: str, entry: Any, config: Config, tuned: list[Address], on_engine: bool) -> Field:
+def field_of(
+    path: str, entry: Any, config: Config, tuned: list[Address], is_config_read: bool
+) -> Field:
     """`tuned` are the optimizer blocks that are searched."""
     clipping = (*config.train_address, (CLIPPING, None))
     is_clipping = config.schema.name == "easyrec" and path in (CLIPPING, paths.spell(clipping))
     if is_clipping and config.is_bare:
-        raise InputError("a bare optimizer block has no place for it. Wrap the block in optimizer_config { }.")
+        raise InputError(
+            "a bare optimizer block has no place for it. Wrap the block in optimizer_config { }."
+        )
     addresses = [clipping] if is_clipping else paths.resolve(config.tree, path)
     for address in addresses:
         _require_tunable(address, config, tuned)
-    if on_engine and not is_clipping:
-        raise InputError("the engine would ignore this field. Other fields go with train.command or train.python.")
+    if not is_config_read and not is_clipping:
+        raise InputError(
+            "the engine would ignore this field. Other fields go with train.command or train.python."
+        )
     if is_clipping:
-        return _field(path, number_domain(entry, None, False), addresses, config.clip_norm, False, False)
+        return _field(
+            path, number_domain(entry, None, False), addresses, config.clip_norm, False, False
+        )
     nodes = [paths.nodes_at(config.tree.root, address) for address in addresses]
     if any(node.children is not None for group in nodes for node in group):
         raise InputError("it names a message. Name one of the fields inside it.")
@@ -52,20 +60,34 @@ def field_of(path: str, entry: Any, config: Config, tuned: list[Address], on_eng
         if any(address[-1][1] is not None for address in addresses):
             raise InputError("a list cannot take the place of one value. Leave out the last index.")
         domain: Domain = Choice(tuple(dict.fromkeys(_list(item, is_quoted) for item in entry)))
-        return _field(path, domain, addresses, _list([*map(config.tree.value, nodes[0])], is_quoted), is_quoted, True)
+        return _field(
+            path,
+            domain,
+            addresses,
+            _list([*map(config.tree.value, nodes[0])], is_quoted),
+            is_quoted,
+            True,
+        )
     if any(len(group) > 1 for group in nodes):
-        raise InputError(f"it holds several values. Name one, as {path}[0], or give whole lists, as [[1, 2], [3]].")
+        raise InputError(
+            f"it holds several values. Name one, as {path}[0], or give whole lists, as [[1, 2], [3]]."
+        )
     return _field(path, domain_of(entry, present, is_quoted), addresses, present, is_quoted, False)
 
 
-def _field(path: str, domain: Domain, at: list[Address], present: Value, is_quoted: bool, is_list: bool) -> Field:
+def _field(
+    path: str, domain: Domain, at: list[Address], present: Value, is_quoted: bool, is_list: bool
+) -> Field:
     return Field(Knob(path, domain, domain.nearest(present), True), at, present, is_quoted, is_list)
 
 
 def _require_tunable(address: Address, config: Config, tuned: list[Address]) -> None:
     if address == config.steps_address:
         raise InputError("the run's length cannot be searched: every schedule is fitted to it.")
-    if any(len(at) == len(address) and overlap(at, address) for at, _ in outputs.outputs_of(config.tree)):
+    if any(
+        len(at) == len(address) and overlap(at, address)
+        for at, _ in outputs.outputs_of(config.tree)
+    ):
         raise InputError("each trial is given a folder of its own.")
     if any(overlap(address, block) for block in tuned):
         raise InputError(
@@ -75,7 +97,10 @@ def _require_tunable(address: Address, config: Config, tuned: list[Address]) -> 
 
 def overlap(one: Address, other: Address) -> bool:
     """Whether one lies inside the other."""
-    return all(a[0] == b[0] and (a[1] == b[1] or None in (a[1], b[1])) for a, b in zip(one, other, strict=False))
+    return all(
+        a[0] == b[0] and (a[1] == b[1] or None in (a[1], b[1]))
+        for a, b in zip(one, other, strict=False)
+    )
 
 
 def domain_of(entry: Any, present: Value, is_quoted: bool, field: Any = None) -> Domain:
@@ -85,15 +110,27 @@ def domain_of(entry: Any, present: Value, is_quoted: bool, field: Any = None) ->
         for value in values if field and field.enum_type else ():
             if value not in (names := field.enum_type.values_by_name):
                 raise InputError(f"the enum has no {value}. {suggest(str(value), names, 'Values')}")
-        kind = "text" if is_quoted else "true or false" if isinstance(present, bool) else "names of an enum"
+        kind = (
+            "text"
+            if is_quoted
+            else "true or false"
+            if isinstance(present, bool)
+            else "names of an enum"
+        )
         for value in values:
             is_word = isinstance(value, type(present)) and re.fullmatch(r"[A-Za-z_]\w*", str(value))
             if not (isinstance(value, str | int | float) if is_quoted else is_word):
-                raise InputError(f"the field holds {kind}, so it takes a list of those, not {value!r}.")
+                raise InputError(
+                    f"the field holds {kind}, so it takes a list of those, not {value!r}."
+                )
         return Choice(tuple(dict.fromkeys(map(str, values) if is_quoted else values)))
     given = [entry.get("low"), entry.get("high")] if isinstance(entry, dict) else listed(entry)
-    whole = isinstance(present, int) and all(isinstance(value, int | float) and value % 1 == 0 for value in given)
-    return number_domain(entry, None, field.type not in (field.TYPE_FLOAT, field.TYPE_DOUBLE) if field else whole)
+    whole = isinstance(present, int) and all(
+        isinstance(value, int | float) and value % 1 == 0 for value in given
+    )
+    return number_domain(
+        entry, None, field.type not in (field.TYPE_FLOAT, field.TYPE_DOUBLE) if field else whole
+    )
 
 
 def _list(values: list[Any], is_quoted: bool) -> str:

@@ -64,7 +64,9 @@ class SpaceFile:
         self.name = self.spec.name or path.stem
         if not re.fullmatch(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]{0,150}", self.name):
             with self.at("name"):
-                raise InputError(f"{self.name!r} cannot name a folder. Use no slash, and no dot at the start.")
+                raise InputError(
+                    f"{self.name!r} cannot name a folder. Use no slash, and no dot at the start."
+                )
 
     def at(self, *keys: str | int) -> AbstractContextManager[None]:
         """Puts the file, line and key in front of any `InputError` raised inside."""
@@ -82,12 +84,20 @@ class SpaceFile:
     @cached_property
     def schema(self) -> Schema:
         given = self.spec.schema_
-        if "schema_" not in self.spec.model_fields_set and self.spec.train and self.spec.train.keras:
+        if (
+            "schema_" not in self.spec.model_fields_set
+            and self.spec.train
+            and self.spec.train.keras
+        ):
             given = "easyrec" if self._is_spelled_as_easyrec() else "keras"
         with self.at("schema"):
             if isinstance(given, str):
                 return named(given)
-            return Schema.load(self.folder / given.proto, given.message, [self.folder / each for each in given.include])
+            return Schema.load(
+                self.folder / given.proto,
+                given.message,
+                [self.folder / each for each in given.include],
+            )
 
     @cached_property
     def config(self) -> Config:
@@ -95,8 +105,14 @@ class SpaceFile:
         schema = self.schema
         with self.at("config"):
             if schema.name == "text" and not self.config_path:
-                raise InputError("it is missing. With schema: text, the config is all there is to go by.")
-        text = self._config_text if self.config_path else self._default_config or document.default(schema)
+                raise InputError(
+                    "it is missing. With schema: text, the config is all there is to go by."
+                )
+        text = (
+            self._config_text
+            if self.config_path
+            else self._default_config or document.default(schema)
+        )
         with self._in_config():
             return Config(text, schema)
 
@@ -131,7 +147,11 @@ class SpaceFile:
         baseline_can_show = self.config_path and not (train and train.is_told_steps)
         if self.spec.proxy_steps or (self.config.is_trainable and not baseline_can_show):
             raise InputError(NO_STEPS)
-        return dataclasses.replace(length, steps=PLACEHOLDER_STEPS) if self.config.is_trainable else length
+        return (
+            dataclasses.replace(length, steps=PLACEHOLDER_STEPS)
+            if self.config.is_trainable
+            else length
+        )
 
     @cached_property
     def _config_text(self) -> str:
@@ -168,7 +188,11 @@ class SpaceFile:
         if fault["type"] == "extra_forbidden":
             section = _SECTIONS[str(keys[-2])] if len(keys) > 1 else Spec
             names = [field.alias or name for name, field in section.model_fields.items()]
-            home = "It belongs under train. " if section is Spec and keys[-1] in spec.Train.model_fields else ""
+            home = (
+                "It belongs under train. "
+                if section is Spec and keys[-1] in spec.Train.model_fields
+                else ""
+            )
             cause = f"no such key. {home}{suggest(str(keys[-1]), names, 'Keys')[:-1]}"
         elif fault["type"] in ("model_type", "dict_type"):
             cause = f"expected keys and values, not {fault['input']!r:.60}"
@@ -218,7 +242,9 @@ def _parse(text: str) -> tuple[Any, dict[str, Any]]:
             return [plain(item) for item in value]
         if isinstance(value, bool | ScalarBoolean):
             return bool(value)
-        return next((kind(value) for kind in (int, float) if isinstance(value, kind)), value and str(value))
+        return next(
+            (kind(value) for kind in (int, float) if isinstance(value, kind)), value and str(value)
+        )
 
     try:
         parsed = YAML().load(text)

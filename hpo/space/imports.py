@@ -28,18 +28,28 @@ def imported(path: Path, config: Config) -> dict[str, Any]:
         except (ValueError, RecursionError) as error:
             raise InputError(f"not valid JSON: {error}.") from None
         if isinstance(given, dict) and "param" in given:
-            raise InputError("it holds one trial's values, not ranges. Give the hyperparams.json that it came from.")
+            raise InputError(
+                "it holds one trial's values, not ranges. Give the hyperparams.json that it came from."
+            )
         if not isinstance(given, list | dict) or not given:
-            raise InputError("expected NNI's search_space.json, or EasyRec's list of hyperparameters.")
+            raise InputError(
+                "expected NNI's search_space.json, or EasyRec's list of hyperparameters."
+            )
         listed = given.items() if isinstance(given, dict) else enumerate(given)
         search = {}
         for key, item in listed:
             with located(item.get("name", key) if isinstance(item, dict) else key):
                 try:
                     name = _path(key if isinstance(key, str) else item["name"], config)
-                    search[name] = _nni(item["_type"], item["_value"]) if isinstance(key, str) else _easyrec(item)
+                    search[name] = (
+                        _nni(item["_type"], item["_value"])
+                        if isinstance(key, str)
+                        else _easyrec(item)
+                    )
                 except KeyError, TypeError, IndexError, ArithmeticError:
-                    raise InputError(f"cannot read {json.dumps(item):.100}. Check its keys and values.") from None
+                    raise InputError(
+                        f"cannot read {json.dumps(item):.100}. Check its keys and values."
+                    ) from None
                 search[name] = _unquoted(search[name], name, config)
         return search
 
@@ -61,9 +71,13 @@ def _nni(kind: str, value: Any) -> Any:
             low, high, step = value[:3]
             multiples = range(round(low / step), round(high / step) + 1)
             if len(multiples) > MOST_VALUES:
-                raise InputError(f"it has over {MOST_VALUES} values. Use a larger step, or uniform or randint.")
+                raise InputError(
+                    f"it has over {MOST_VALUES} values. Use a larger step, or uniform or randint."
+                )
             return list(dict.fromkeys(min(max(round(n * step, 12), low), high) for n in multiples))
-    raise InputError(f"{kind} has no bounds, or is not NNI's. {suggest(str(kind), _NNI, 'Use one of')}")
+    raise InputError(
+        f"{kind} has no bounds, or is not NNI's. {suggest(str(kind), _NNI, 'Use one of')}"
+    )
 
 
 def _easyrec(item: dict[str, Any]) -> Any:
@@ -97,11 +111,15 @@ def _path(key: str, config: Config) -> str:
         return key
     found = list(dict.fromkeys(_named(config.tree.root, (), placeholder[1])))
     if len(found) != 1:
-        raise InputError(f"the config has {len(found)} fields of that name. Put the field's path in its place.")
+        raise InputError(
+            f"the config has {len(found)} fields of that name. Put the field's path in its place."
+        )
     return paths.spell(found[0])
 
 
 def _named(parent: Node, address: Address, name: str) -> Iterator[Address]:
     for node in parent.children or ():
         here = (*address, (node.name, None))
-        yield from _named(node, here, name) if node.children is not None else [here] * (node.name == name)
+        yield from (
+            _named(node, here, name) if node.children is not None else [here] * (node.name == name)
+        )

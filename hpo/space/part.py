@@ -44,35 +44,51 @@ class Part(ABC):
         while (variant := tuple(settings.values())) in self.forks:
             name, knob = self.forks[variant]
             settings[self.prefix + name] = choose(self.prefix + name, knob)
-        return settings | {self.prefix + name: choose(self.prefix + name, k) for name, k in self.knobs[variant].items()}
+        return settings | {
+            self.prefix + name: choose(self.prefix + name, k)
+            for name, k in self.knobs[variant].items()
+        }
 
     def own(self, settings: Mapping[str, Value]) -> Mapping[str, Value]:
         """Its settings among a trial's, without the prefix."""
         return {
-            name.removeprefix(self.prefix): value for name, value in settings.items() if name.startswith(self.prefix)
+            name.removeprefix(self.prefix): value
+            for name, value in settings.items()
+            if name.startswith(self.prefix)
         }
 
     def variant(self, own: Mapping[str, Value]) -> Variant:
         return tuple(own[name] for name in dict.fromkeys(name for name, _ in self.forks.values()))
 
     def every_knob(self) -> Iterator[tuple[str, Knob]]:
-        pairs = [*self.forks.values(), *(pair for knobs in self.knobs.values() for pair in knobs.items())]
+        pairs = [
+            *self.forks.values(),
+            *(pair for knobs in self.knobs.values() for pair in knobs.items()),
+        ]
         return ((self.prefix + name, knob) for name, knob in dict.fromkeys(pairs))
 
     def _entry(self, name: str, variant: Sequence[str] = ()) -> str | None:
         """The most specific key of `search` that applies."""
-        scopes = ["".join(f"{answer}." for answer in variant), *(f"{answer}." for answer in variant), ""]
+        scopes = [
+            "".join(f"{answer}." for answer in variant),
+            *(f"{answer}." for answer in variant),
+            "",
+        ]
         keys = (block + scope + name for block in (self.prefix, "") for scope in scopes)
         return next((key for key in keys if key in self._file.spec.search), None)
 
-    def _fork(self, variant: Variant, name: str, members: Sequence[str], usual: Sequence[str]) -> Sequence[str]:
+    def _fork(
+        self, variant: Variant, name: str, members: Sequence[str], usual: Sequence[str]
+    ) -> Sequence[str]:
         """Adds a choice among `members`, and gives the answers that are searched."""
         if key := self._entry(name, variant):
             self.used.add(key)
             with self._file.at("search", key):
                 usual = [short(str(value)) for value in listed(self._file.spec.search[key])]
                 for value in set(usual) - set(self._choices(name)):
-                    raise InputError(f"no {name} is called {value}. {suggest(value, self._choices(name))}")
+                    raise InputError(
+                        f"no {name} is called {value}. {suggest(value, self._choices(name))}"
+                    )
         domain = Choice(tuple(member for member in members if member in usual))
         if domain.values:
             # Optuna needs one list of choices for one name.

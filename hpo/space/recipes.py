@@ -14,7 +14,9 @@ WARMUP_START = 0.01
 
 def _rounded(value: float) -> float:
     """Four digits, of the number or of its distance from 1."""
-    return float(f"{value:.4g}") if not 0.9 < value < 1 else round(1 - float(f"{1 - value:.4g}"), 14)
+    return (
+        float(f"{value:.4g}") if not 0.9 < value < 1 else round(1 - float(f"{1 - value:.4g}"), 14)
+    )
 
 
 def _start(s: Shape) -> float:
@@ -42,7 +44,11 @@ def _drops(s: Shape, step: int) -> list[tuple[int, float]]:
 
 def _manual_entries(s: Shape) -> list[dict[str, Any]]:
     warmup = s.warmup_steps(s.steps)
-    return [{"step": step, "learning_rate": rate} for step, rate in [(warmup, s.peak), *_drops(s, warmup)] if step]
+    return [
+        {"step": step, "learning_rate": rate}
+        for step, rate in [(warmup, s.peak), *_drops(s, warmup)]
+        if step
+    ]
 
 
 def _transformer_base(s: Shape) -> float:
@@ -78,7 +84,9 @@ _EASYREC: dict[str, Recipe] = {
     "exponential_decay": {
         "initial_learning_rate": _peak,
         "decay_steps": lambda s: _period(s, s["burnin_steps"]),
-        "decay_factor": lambda s: _rounded(s.setting("final_ratio") ** (1 / _periods(s, s["burnin_steps"]))),
+        "decay_factor": lambda s: _rounded(
+            s.setting("final_ratio") ** (1 / _periods(s, s["burnin_steps"]))
+        ),
         "staircase": _is_staircase,
         "burnin_learning_rate": lambda s: _start(s) if s["burnin_steps"] else 0.0,
         "burnin_steps": lambda s: s.warmup_steps(s.steps),
@@ -95,9 +103,16 @@ _EASYREC: dict[str, Recipe] = {
         "total_steps": lambda s: s.steps + (s.steps // 50 + 1) * s.positive,
         "warmup_learning_rate": _start,
         "warmup_steps": lambda s: s.warmup_steps(max(s["total_steps"], 1)),
-        "hold_base_rate_steps": lambda s: int(s.setting("hold") * max(s["total_steps"] - s["warmup_steps"], 0)),
+        "hold_base_rate_steps": lambda s: int(
+            s.setting("hold") * max(s["total_steps"] - s["warmup_steps"], 0)
+        ),
     },
-    "poly_decay": {"learning_rate_base": _peak, "total_steps": _steps, "power": _power, "end_learning_rate": _end},
+    "poly_decay": {
+        "learning_rate_base": _peak,
+        "total_steps": _steps,
+        "power": _power,
+        "end_learning_rate": _end,
+    },
     "transformer": {
         "learning_rate_base": _transformer_base,
         "hidden_size": lambda s: 1,
@@ -169,10 +184,17 @@ _KERAS_COSINE: Recipe = {
     "warmup_steps": lambda s: s.warmup_steps(s.steps),
 }
 
-_ZOO_WARMUP: Recipe = {"lr": _peak, "warmup_portion": lambda s: s.setting("warmup") or -1.0, "total": _steps}
+_ZOO_WARMUP: Recipe = {
+    "lr": _peak,
+    "warmup_portion": lambda s: s.setting("warmup") or -1.0,
+    "total": _steps,
+}
 
 _ZOO: dict[str, Recipe] = {
-    "default": {"lr": _peak, "decay": lambda s: _rounded((1 / s.setting("final_ratio") - 1) / s.steps)},
+    "default": {
+        "lr": _peak,
+        "decay": lambda s: _rounded((1 / s.setting("final_ratio") - 1) / s.steps),
+    },
     "poly_epoch_decay": {
         "lr": lambda s: _rounded(s.peak / (1 - 1 / max(s["max_epochs"], 2)) ** s["power"]),
         "power": _power,

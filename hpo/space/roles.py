@@ -75,7 +75,9 @@ RATE = re.compile(rf"{PEAK.pattern}|(warmup|burnin|min|end)_(learning_rate|lr)|(
 """A schedule's rates all move with its peak, so that its shape stays, and stays valid."""
 LENGTH = re.compile(r"total_steps|T_max")
 
-_NEAR_ONE = re.compile(r"beta_?[12]|momentum(2|_optimizer_value)?|rho|rms_decay|rms_prop\.(decay|alpha)")
+_NEAR_ONE = re.compile(
+    r"beta_?[12]|momentum(2|_optimizer_value)?|rho|rms_decay|rms_prop\.(decay|alpha)"
+)
 _FACTORS = {
     "weight_decay|initial_accumulator_value|l[12]_reg(ularization_strength)?": 10,
     "epsilon|eps|delta": 100,
@@ -86,17 +88,29 @@ _FALLS = re.compile(r"decay_factor|decay_rate|gamma")
 _SHARE = re.compile(r"pct_start|decay_length")
 _PERIOD = re.compile(r"decay_steps|decay_size|stepsize|T_0")
 _WARMUP = re.compile(r"warmup_(steps|size)")
-_SWITCHES = re.compile(r"nesterov|use_nesterov|amsgrad|staircase|binding_cpu|disable_(model_pruning|meta_optimizer)")
+_SWITCHES = re.compile(
+    r"nesterov|use_nesterov|amsgrad|staircase|binding_cpu|disable_(model_pruning|meta_optimizer)"
+)
 _THREADS = re.compile(r"thread_num|num_threads")
 _ENUMS = ("meta_optimizer_iterations", "memory_optimization")
 
 
-def around(optimizer: str, name: str, value: Value, limit: int, names: tuple[str, ...]) -> Domain | None:
+def around(
+    optimizer: str, name: str, value: Value, limit: int, names: tuple[str, ...]
+) -> Domain | None:
     """`limit` is the schedule's length in steps, or 0 where it is not known. `names` are an enum's values."""
     if names or isinstance(value, str | bool):
-        toggle = ("DEFAULT", "ON", "OFF") if {"ON", "OFF"} <= set(names) else names * (name in _ENUMS)
+        toggle = (
+            ("DEFAULT", "ON", "OFF") if {"ON", "OFF"} <= set(names) else names * (name in _ENUMS)
+        )
         kept = tuple(each for each in names if each in toggle or each == value) if toggle else ()
-        return Choice(kept) if kept else _SWITCH.domain if _SWITCHES.fullmatch(name) and not names else None
+        return (
+            Choice(kept)
+            if kept
+            else _SWITCH.domain
+            if _SWITCHES.fullmatch(name) and not names
+            else None
+        )
     if _THREADS.fullmatch(name):
         return Range(1, max(2 * machine.cores(), int(value)), whole=True)
     if value <= 0:
@@ -111,13 +125,25 @@ def around(optimizer: str, name: str, value: Value, limit: int, names: tuple[str
     if value < 1 and (_FALLS.fullmatch(name) or _SHARE.fullmatch(name)):
         return Range(_neat(value / 4), max(_neat(min(value * 4, 0.8)), value))
     if _PERIOD.fullmatch(name) or _WARMUP.fullmatch(name):
-        top = min(4 * value, limit // 2 or 4 * value) if _PERIOD.fullmatch(name) else min(4 * value, limit // 2)
-        low, high = max(int(min(value, top or value) // (16 if top < value else 4)), 1), int(max(top, value))
+        top = (
+            min(4 * value, limit // 2 or 4 * value)
+            if _PERIOD.fullmatch(name)
+            else min(4 * value, limit // 2)
+        )
+        low, high = (
+            max(int(min(value, top or value) // (16 if top < value else 4)), 1),
+            int(max(top, value)),
+        )
         return Range(low, high, whole=True) if low < high else None
-    factor = next((factor for pattern, factor in _FACTORS.items() if re.fullmatch(pattern, name)), None)
+    factor = next(
+        (factor for pattern, factor in _FACTORS.items() if re.fullmatch(pattern, name)), None
+    )
     if factor is None:
         return None
-    return Range(_neat(value / factor), max(_neat(min(value * factor, 1.0 if factor > 3 else math.inf)), value))
+    return Range(
+        _neat(value / factor),
+        max(_neat(min(value * factor, 1.0 if factor > 3 else math.inf)), value),
+    )
 
 
 def fresh(optimizer: str, name: str, steps: int) -> Value | None:

@@ -13,7 +13,14 @@ import numpy as np
 from hpo.config.messages import float32
 from hpo.optim.schedules import Schedule
 
-PEAK_FIELDS = ("initial_learning_rate", "learning_rate_base", "lr", "base_lr", "lr_max", "warmup_target")
+PEAK_FIELDS = (
+    "initial_learning_rate",
+    "learning_rate_base",
+    "lr",
+    "base_lr",
+    "lr_max",
+    "warmup_target",
+)
 
 Recipe = Mapping[str, Callable[["Shape"], Any]]
 
@@ -22,7 +29,12 @@ class Shape:
     """Gives a schedule's fields, asking for only those settings that they need."""
 
     def __init__(
-        self, recipe: Recipe, steps: int, setting: Callable[[str], Any], is_given: Callable[[str], bool], positive: bool
+        self,
+        recipe: Recipe,
+        steps: int,
+        setting: Callable[[str], Any],
+        is_given: Callable[[str], bool],
+        positive: bool,
     ) -> None:
         """`is_given` tells the fields that the user searches directly. `positive` keeps the rate clear of 0."""
         self._recipe, self._is_given = recipe, is_given
@@ -44,7 +56,11 @@ class Shape:
 
 def own_fields(recipe: Recipe) -> list[str]:
     """The fields that `search` may name directly."""
-    return [name for name in recipe if name not in (*PEAK_FIELDS, "learning_rate", "schedule", "warmup", *_LISTS)]
+    return [
+        name
+        for name in recipe
+        if name not in (*PEAK_FIELDS, "learning_rate", "schedule", "warmup", *_LISTS)
+    ]
 
 
 _LISTS = ("boundaries", "values")

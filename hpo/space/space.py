@@ -34,13 +34,17 @@ class Space:
         steps: That length in steps. It is 0 where it is not known, and the schema can do without.
     """
 
-    def __init__(self, file: SpaceFile, embeddings: bool | None = None, length: RunLength | None = None) -> None:
+    def __init__(
+        self, file: SpaceFile, embeddings: bool | None = None, length: RunLength | None = None
+    ) -> None:
         """`embeddings` says whether the model has any, where the runner knows. `length` replaces the file's."""
         self.file = file
         self.base, self.length = file.config, length or file.length
         self.steps = self.length.steps
         self.embeddings = True if embeddings is None and self.base.model_class else embeddings
-        self.blocks = list(self._known_blocks() if self.base.is_trainable else self._foreign_blocks())
+        self.blocks = list(
+            self._known_blocks() if self.base.is_trainable else self._foreign_blocks()
+        )
         self._batch_size_address = blocks.batch_size_address(self.base.tree)
         self._epochs_address = blocks.epochs_address(self.base.tree)
         self.fields: dict[str, fields.Field] = {}
@@ -50,9 +54,20 @@ class Space:
                     self._add_field(key)
         with file.at("search"):
             if not any(self.knobs()):
-                names = [name for block in self.blocks if isinstance(block, Foreign) for name in block.candidates]
-                hint = f" No field has a known role. {suggest('', names, 'Candidates')}" if self.blocks else ""
-                raise InputError(f"there is nothing to search. Tune a block, or name a field.{hint}")
+                names = [
+                    name
+                    for block in self.blocks
+                    if isinstance(block, Foreign)
+                    for name in block.candidates
+                ]
+                hint = (
+                    f" No field has a known role. {suggest('', names, 'Candidates')}"
+                    if self.blocks
+                    else ""
+                )
+                raise InputError(
+                    f"there is nothing to search. Tune a block, or name a field.{hint}"
+                )
             for block in self.blocks:
                 if isinstance(block, Block):
                     self._try_extremes(block)
@@ -74,7 +89,9 @@ class Space:
 
     def draw(self, choose: Callable[[str, Knob], Value]) -> Settings:
         """Asks for each setting that the earlier answers call for."""
-        settings = {name: value for block in self.blocks for name, value in block.draw(choose).items()}
+        settings = {
+            name: value for block in self.blocks for name, value in block.draw(choose).items()
+        }
         return settings | {key: choose(key, field.knob) for key, field in self.fields.items()}
 
     def random(self, rng: Any) -> Settings:
@@ -82,7 +99,9 @@ class Space:
 
     def nearest(self, wanted: Mapping[str, Value]) -> Settings:
         """The point of this space that is closest to some settings."""
-        return self.draw(lambda name, knob: knob.domain.nearest(wanted[name]) if name in wanted else knob.usual)
+        return self.draw(
+            lambda name, knob: knob.domain.nearest(wanted[name]) if name in wanted else knob.usual
+        )
 
     def knobs_of(self, settings: Mapping[str, Value]) -> dict[str, Knob] | None:
         """The knob behind each setting, or None for settings that lie outside this space."""
@@ -115,7 +134,12 @@ class Space:
         shares = [1.0]
         for key, field in self.fields.items():
             name, value, usual = field.addresses[0][-1][0], settings[key], field.baseline
-            if isinstance(value, int | float) and isinstance(usual, int | float) and value > 0 and usual > 0:
+            if (
+                isinstance(value, int | float)
+                and isinstance(usual, int | float)
+                and value > 0
+                and usual > 0
+            ):
                 if re.search("batch|accum|iter_size", name):
                     shares.append(usual / value)
                 elif re.search("epoch|patience", name):
@@ -132,9 +156,13 @@ class Space:
         return settings | {key: field.baseline for key, field in self.fields.items()}
 
     def changes(self, settings: Mapping[str, Value]) -> list[Change]:
-        changes = [change for key, field in self.fields.items() for change in field.changes(settings[key])]
+        changes = [
+            change for key, field in self.fields.items() for change in field.changes(settings[key])
+        ]
         steps = self.steps_of(settings)
-        return changes + [change for block in self.blocks for change in block.changes(block.own(settings), steps)]
+        return changes + [
+            change for block in self.blocks for change in block.changes(block.own(settings), steps)
+        ]
 
     def config(self, settings: Mapping[str, Value]) -> Config:
         with self.file.at("search"):
@@ -154,9 +182,13 @@ class Space:
         places, wanted = self.base.addresses, self._wanted()
         with self.file.at("block"):
             for address in wanted:
-                if not any(len(at) == len(address) and fields.overlap(at, address) for at in places):
+                if not any(
+                    len(at) == len(address) and fields.overlap(at, address) for at in places
+                ):
                     listed = ", ".join(map(paths.spell, places)) or "the whole file"
-                    raise InputError(f"{paths.spell(address)} is not an optimizer block. The blocks are: {listed}.")
+                    raise InputError(
+                        f"{paths.spell(address)} is not an optimizer block. The blocks are: {listed}."
+                    )
         for index, update in enumerate(plan_of(self.base, self.steps).updates):
             is_wanted = any(fields.overlap(places[index], address) for address in wanted)
             if is_wanted and (self.embeddings is not False or "dense" in update.owns):
@@ -172,7 +204,9 @@ class Space:
             with self.file.at("block"):
                 nodes = paths.nodes_at(self.base.tree.root, address)
                 if len(nodes) > 1 or nodes[0].children is None:
-                    raise InputError(f"{paths.spell(address)} is not one message. Name one, with its index if need be.")
+                    raise InputError(
+                        f"{paths.spell(address)} is not one message. Name one, with its index if need be."
+                    )
             prefix = f"{paths.spell(address[shared:])}." if len(wanted) > 1 else ""
             yield Foreign(self.file, self.base, address, self.steps, prefix)
 
@@ -181,19 +215,35 @@ class Space:
             return self.base.addresses
         with self.file.at("block"):
             return list(
-                dict.fromkeys(at for path in self.file.spec.block for at in paths.resolve(self.base.tree, path))
+                dict.fromkeys(
+                    at
+                    for path in self.file.spec.block
+                    for at in paths.resolve(self.base.tree, path)
+                )
             )
 
     def _add_field(self, key: str) -> None:
         top = {node.name for node in self.base.tree.root.children or ()}
         first = key.replace("[", ".").split(".")[0].strip()
         is_setting = any(key.startswith(block.prefix) for block in self.blocks if block.prefix)
-        if key != fields.CLIPPING and (first not in top or (self.base.is_bare and self.blocks) or is_setting):
+        if key != fields.CLIPPING and (
+            first not in top or (self.base.is_bare and self.blocks) or is_setting
+        ):
             raise self._unknown(key, top)
         train, tuned = self.file.spec.train, [block.address for block in self.blocks]
-        field = fields.field_of(key, self.file.spec.search[key], self.base, tuned, bool(train and train.on_engine))
+        field = fields.field_of(
+            key,
+            self.file.spec.search[key],
+            self.base,
+            tuned,
+            not train or train.can.reads_whole_config,
+        )
         for other, taken in self.fields.items():
-            if any(itertools.starmap(fields.overlap, itertools.product(field.addresses, taken.addresses))):
+            if any(
+                itertools.starmap(
+                    fields.overlap, itertools.product(field.addresses, taken.addresses)
+                )
+            ):
                 raise InputError(f"{other} names the same field. Keep one of them.")
         self.fields[key] = field
 
@@ -201,14 +251,18 @@ class Space:
         names = [name for block in self.blocks for name in block.names()]
         name = key.rpartition(".")[2]
         if name in shapes.PEAK_FIELDS:
-            return InputError("call it learning_rate: that is the schedule's peak, whichever field holds it.")
+            return InputError(
+                "call it learning_rate: that is the schedule's peak, whichever field holds it."
+            )
         if key.rpartition("].")[2] in names:
             why = "the model has no embeddings, or " if name == MULTIPLIER else ""
             return InputError(
                 f"it applies to nothing: {why}no optimizer or schedule that is searched has it, or another entry "
                 "overrides it. Remove it, or add one that has it."
             )
-        return InputError(f"no such setting or field. {suggest(key, [*names, *sorted(top)], 'Names')}")
+        return InputError(
+            f"no such setting or field. {suggest(key, [*names, *sorted(top)], 'Names')}"
+        )
 
     def _try_extremes(self, block: Block) -> None:
         """Derived ranges are valid throughout. The user's are tried at their ends, so that no trial fails later."""
@@ -218,8 +272,16 @@ class Space:
             usual = {name: knob.usual for name, knob in knobs.items()}
             ends = {name: _ends(knob) for name, knob in knobs.items()}
             joint = block.joint(schedule) & knobs.keys()
-            corners = [dict(zip(joint, at, strict=True)) for at in itertools.product(*(ends[n] for n in joint))]
-            corners += [{name: end} for name in knobs.keys() - joint if knobs[name].is_given for end in ends[name]]
+            corners = [
+                dict(zip(joint, at, strict=True))
+                for at in itertools.product(*(ends[n] for n in joint))
+            ]
+            corners += [
+                {name: end}
+                for name in knobs.keys() - joint
+                if knobs[name].is_given
+                for end in ends[name]
+            ]
             for corner in corners:
                 settings = {"optimizer": optimizer, "schedule": schedule} | usual | corner
                 plan_of(block.message(settings, self.steps), self.steps)

@@ -3,8 +3,17 @@
 import shlex
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
+from hpo.capabilities import TRAINERS, Capabilities
 from hpo.metrics import known_sign
 
 MAX_STEPS = 2**31 - 1
@@ -25,7 +34,9 @@ def _share_or_file(value: Any) -> Any:
     if isinstance(value, dict):
         return Latest.model_validate(value)
     if not isinstance(value, str) and not (isinstance(value, float) and 0 < value < 1):
-        raise ValueError("give a share of the rows between 0 and 1, a file, or {by: COLUMN, share: 0.2}")
+        raise ValueError(
+            "give a share of the rows between 0 and 1, a file, or {by: COLUMN, share: 0.2}"
+        )
     return value
 
 
@@ -48,7 +59,9 @@ Steps = Annotated[int, Field(gt=0, le=MAX_STEPS)]
 
 
 class Keys(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False
+    )
 
 
 class Latest(Keys):
@@ -95,6 +108,11 @@ class Train(Keys):
         return next(name for name in RUNNERS if getattr(self, name) is not None)
 
     @property
+    def can(self) -> Capabilities:
+        """What the trainer that this section chooses can do."""
+        return TRAINERS[self.runner].capabilities
+
+    @property
     def on_engine(self) -> bool:
         return self.runner in ("keras", "data")
 
@@ -107,11 +125,19 @@ class Train(Keys):
     def _one_runner(self) -> Self:
         given = [name for name in RUNNERS if getattr(self, name) is not None]
         if len(given) != 1:
-            raise ValueError(f"give exactly one of {', '.join(RUNNERS)}; found {' and '.join(given) or 'none'}")
-        users = {"stack": ("keras", "data"), "trial_timeout": ("command", "python"), "keep": ("command", "python")}
+            raise ValueError(
+                f"give exactly one of {', '.join(RUNNERS)}; found {' and '.join(given) or 'none'}"
+            )
+        users = {
+            "stack": ("keras", "data"),
+            "trial_timeout": ("command", "python"),
+            "keep": ("command", "python"),
+        }
         for key in sorted(self.model_fields_set - set(RUNNERS)):
             if self.runner not in (runners := users.get(key, ("data",))):
-                raise ValueError(f"{key} goes with {' or '.join(runners)}, and {self.runner} would ignore it")
+                raise ValueError(
+                    f"{key} goes with {' or '.join(runners)}, and {self.runner} would ignore it"
+                )
         if self.data and not self.label:
             raise ValueError("label is missing. Name the column to predict")
         return self
@@ -138,7 +164,9 @@ class Metric(Keys):
     @model_validator(mode="after")
     def _clear(self) -> Self:
         if not self.sign:
-            raise ValueError(f"is a higher or a lower {self.name} better? Add goal: maximize or goal: minimize")
+            raise ValueError(
+                f"is a higher or a lower {self.name} better? Add goal: maximize or goal: minimize"
+            )
         if len(self.sources) > 1:
             raise ValueError(f"give one source, not {' and '.join(self.sources)}")
         return self
@@ -150,9 +178,9 @@ class Spec(Keys):
     schema_: Annotated[str | OwnSchema, BeforeValidator(_schema)] = Field("easyrec", alias="schema")
     block: Names | None = None
     train: Train | None = None
-    metric: Annotated[Metric, BeforeValidator(lambda given: {"name": given} if isinstance(given, str) else given)] = (
-        Metric.model_validate({})
-    )
+    metric: Annotated[
+        Metric, BeforeValidator(lambda given: {"name": given} if isinstance(given, str) else given)
+    ] = Metric.model_validate({})
     steps: Steps | None = None
     proxy_steps: Steps | None = None
     trials: PositiveInt = 60
@@ -162,7 +190,9 @@ class Spec(Keys):
     sampler: Literal["auto", "tpe", "random", "grid"] = "auto"
     stopping: Literal["auto", "none"] = "auto"
     confirm: Annotated[Confirm | None, BeforeValidator(_confirmation)] = Confirm.model_validate({})
-    search: Annotated[dict[str, Any], BeforeValidator(lambda given: {} if given is None else given)] = {}
+    search: Annotated[
+        dict[str, Any], BeforeValidator(lambda given: {} if given is None else given)
+    ] = {}
 
     @property
     def times_steps(self) -> bool:
@@ -179,8 +209,14 @@ class Spec(Keys):
 
     @model_validator(mode="after")
     def _fits_runner(self) -> Self:
-        if self.times_steps and (self.metric.name, self.metric.sign, self.workers) != ("step_time", 1, 1):
-            raise ValueError("rewriter minimizes step_time, one trial at a time. Remove metric and workers")
+        if self.times_steps and (self.metric.name, self.metric.sign, self.workers) != (
+            "step_time",
+            1,
+            1,
+        ):
+            raise ValueError(
+                "rewriter minimizes step_time, one trial at a time. Remove metric and workers"
+            )
         if self.train and self.metric.sources and not self.train.command:
             raise ValueError(f"metric.{self.metric.sources[0]} goes with train.command only")
         if self.train and self.metric.pick == "best" and self.train.on_engine:

@@ -27,7 +27,11 @@ def folder_of(file: SpaceFile, studies: Path) -> Path:
     That is `studies/<name>`, unless another space file has it. Then the file's own folder is added, as `<name>@b`.
     """
     plain = studies / file.name
-    others = sorted(path for path in studies.glob(f"{glob.escape(file.name)}@*") if not re.search(r"\.\d+$", path.name))
+    others = sorted(
+        path
+        for path in studies.glob(f"{glob.escape(file.name)}@*")
+        if not re.search(r"\.\d+$", path.name)
+    )
     sources = {folder: _space_file_of(folder) for folder in (plain, *others)}
     for folder, source in sources.items():
         if source and source.samefile(file.path):
@@ -54,7 +58,9 @@ def claimed(folder: Path) -> Iterator[None]:
         folder.parent.mkdir(parents=True, exist_ok=True)
         held = filelock.FileLock(folder.with_name(f".{folder.name}.lock")).acquire(blocking=False)
     except filelock.Timeout:
-        raise InputError(f"{folder} is in use by another run. Wait for it, or stop it; show works meanwhile.") from None
+        raise InputError(
+            f"{folder} is in use by another run. Wait for it, or stop it; show works meanwhile."
+        ) from None
     except OSError as error:
         raise InputError(
             f"cannot write to {folder.parent}: {error.strerror}. Choose a folder with --studies."
@@ -67,14 +73,18 @@ def existing(folder: Path) -> Store | None:
     if (folder / JOURNAL).exists():
         return Store(folder, writable=True)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} exists, but holds no study. Move it, or give the space another name.")
+        raise InputError(
+            f"{folder} exists, but holds no study. Move it, or give the space another name."
+        )
     return None
 
 
 def obstacle(old: Store, file: SpaceFile, setup: Setup, inputs: Inputs) -> str:
     """Why none of an earlier study's results can be kept; or nothing, if they can."""
     changed = migrate(old, file, setup, inputs)
-    changed = changed or [key for key in setup.identity if old.setup.identity.get(key) != setup.identity[key]]
+    changed = changed or [
+        key for key in setup.identity if old.setup.identity.get(key) != setup.identity[key]
+    ]
     if old.finished and not changed:
         changed = [f"file {name}" for name in inputs.changed(old.input_digests or {})]
     if changed:
@@ -94,11 +104,15 @@ def resumed(old: Store, setup: Setup, space: Space, say: Callable[[str], None]) 
     new = _draft(old.folder, setup, space)
     _carry_over(old, new, space)
     kept = _set_aside(old.folder)
-    say(f"The search changed: {len(new.records)} of {len(old.finished)} trials still fit. All are kept in {kept}.")
+    say(
+        f"The search changed: {len(new.records)} of {len(old.finished)} trials still fit. All are kept in {kept}."
+    )
     return _put_in_place(new, old.folder)
 
 
-def started(folder: Path, setup: Setup, space: Space, cause: str, say: Callable[[str], None]) -> Store:
+def started(
+    folder: Path, setup: Setup, space: Space, cause: str, say: Callable[[str], None]
+) -> Store:
     """A new study. `cause` says why an earlier one cannot go on: that moves to `<name>.1`, and is never deleted."""
     new = _draft(folder, setup, space)
     if cause:
@@ -131,7 +145,9 @@ def _carry_over(old: Store, new: Store, space: Space) -> None:
         is_baseline = record.number == 0
         if is_baseline or (record.outcome and space.knobs_of(record.settings)):
             settings = space.baseline() if is_baseline else record.settings
-            copy = dataclasses.replace(record, number=len(new.records), settings=settings, outcome=None)
+            copy = dataclasses.replace(
+                record, number=len(new.records), settings=settings, outcome=None
+            )
             new.add(copy, *params_of(space, settings))
             if record.outcome:
                 new.finish(copy.number, record.outcome)

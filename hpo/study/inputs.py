@@ -28,7 +28,9 @@ _CODE = (".py", ".sh")
 _TEXT_PROTOS = (".prototxt", ".pbtxt")
 """A Caffe solver names its net, which names its data."""
 _PATH_FIELD = re.compile(r"path|file|dir|folder|input|source|checkpoint|weights|net$")
-_OUTPUT_OPTION = re.compile(r"--?([\w-]*[_-])?(o|out|outputs?|log|logs|save|results?|report|export|dump)([_-][\w-]*)?")
+_OUTPUT_OPTION = re.compile(
+    r"--?([\w-]*[_-])?(o|out|outputs?|log|logs|save|results?|report|export|dump)([_-][\w-]*)?"
+)
 
 
 class Inputs:
@@ -46,39 +48,52 @@ class Inputs:
             self._add_command(train.command)
         if reference := train.python or train.keras:
             self._add_code(self._folder / reference.rpartition(":")[0])
-        if train.on_engine:
-            # The engine takes its own fingerprint of the model, and ignores the config's inputs.
+        if train.can.fingerprints_model:
             self._code.clear()
-        else:
+        if train.can.reads_whole_config:
             self._add_config(file.config)
 
     def digests(self) -> dict[str, str]:
         """A hash of each input that exists now."""
         names = sorted(self._named | self._mentioned | self._code)
-        return {name: _digest(files, self._folder) for name in names if (files := self._files(name))}
+        return {
+            name: _digest(files, self._folder) for name in names if (files := self._files(name))
+        }
 
     def changed(self, digests: dict[str, str]) -> list[str]:
         """The inputs whose hashes are no longer these. One that is gone is for the trainer to complain of."""
         now = {name: self._files(name) for name in digests}
-        return [name for name, files in now.items() if files and _digest(files, self._folder) != digests[name]]
+        return [
+            name
+            for name, files in now.items()
+            if files and _digest(files, self._folder) != digests[name]
+        ]
 
     def without_outputs(self, digests: dict[str, str], after_baseline: bool) -> dict[str, str]:
         """Leaves out what the trainer has written to since these hashes were taken.
 
         A file that the user named and that changes only after the baseline is more likely the user's own edit.
         """
-        suspects = self._mentioned | self._named if after_baseline else self._mentioned - self._named
-        written = self.changed({name: digests[name] for name in digests.keys() & suspects - self._code})
+        suspects = (
+            self._mentioned | self._named if after_baseline else self._mentioned - self._named
+        )
+        written = self.changed(
+            {name: digests[name] for name in digests.keys() & suspects - self._code}
+        )
         return {name: digest for name, digest in digests.items() if name not in written}
 
     def _add_command(self, command: Sequence[str]) -> None:
         # An argument may be a whole line for `sh -c`, or one path with a space in it.
-        words = [word for argument in command for word in dict.fromkeys([*argument.split(), argument])]
+        words = [
+            word for argument in command for word in dict.fromkeys([*argument.split(), argument])
+        ]
         for previous, word in zip(["", *words], words, strict=False):
             option, equals, value = word.rpartition("=")
             if previous == "-m":
                 self._add_module(word, self._folder)
-            elif previous in (">", ">>", "2>", "tee") or _OUTPUT_OPTION.fullmatch(option if equals else previous):
+            elif previous in (">", ">>", "2>", "tee") or _OUTPUT_OPTION.fullmatch(
+                option if equals else previous
+            ):
                 continue
             elif value.endswith(_CODE):
                 self._add_code(self._folder / value)
@@ -89,13 +104,20 @@ class Inputs:
         written = {address for address, _ in outputs.outputs_of(config.tree)}
         for address, node, _ in paths.walk(config.tree.root):
             is_text = node.children is None and config.tree.literal(node)[0] in "\"'"
-            if not is_text or address in written or not _PATH_FIELD.search(node.name) or node.name == "input_names":
+            if (
+                not is_text
+                or address in written
+                or not _PATH_FIELD.search(node.name)
+                or node.name == "input_names"
+            ):
                 continue
             for name in str(config.tree.value(node)).split(","):
                 # A checkpoint is named by what its files start with.
                 self._named.update([name, f"{name}.*"] if "checkpoint" in node.name else [name])
                 if name.endswith(_TEXT_PROTOS):
-                    self._mention(re.findall(r'(?:source|_file) *: *"(.*?)"', self._text(self._folder / name)))
+                    self._mention(
+                        re.findall(r'(?:source|_file) *: *"(.*?)"', self._text(self._folder / name))
+                    )
 
     def _add_code(self, path: Path) -> None:
         name = os.path.relpath(path, self._folder)
@@ -117,7 +139,10 @@ class Inputs:
                     self._add_module(alias.name, path.parent)
             elif isinstance(node, ast.ImportFrom):
                 home = path.parents[min(max(node.level - 1, 0), len(path.parents) - 1)]
-                for module in (node.module or "", *(f"{node.module or ''}.{alias.name}" for alias in node.names)):
+                for module in (
+                    node.module or "",
+                    *(f"{node.module or ''}.{alias.name}" for alias in node.names),
+                ):
                     self._add_module(module, home)
             elif isinstance(node, ast.Constant) and isinstance(node.value, str):
                 self._mention([node.value, str(Path(name).parent / node.value)])
@@ -138,7 +163,9 @@ class Inputs:
     def _mention(self, texts: Iterable[str]) -> None:
         """Notes the texts that look like the name of a file or of a data folder, rather than like a word."""
         for text in texts:
-            is_path = re.fullmatch(r"[\w./*? -]*\w\.\w+|\w[\w./-]*", text) and re.search(r"[./]|data", text)
+            is_path = re.fullmatch(r"[\w./*? -]*\w\.\w+|\w[\w./-]*", text) and re.search(
+                r"[./]|data", text
+            )
             if is_path and not text.endswith(_CODE):
                 self._mentioned.add(os.path.normpath(text))
 
@@ -153,13 +180,21 @@ class Inputs:
 
     def _inside(self, path: Path) -> Iterator[Path]:
         real = path.resolve()
-        if real in self._own or real.is_relative_to(self._studies) or self._folder.is_relative_to(real):
+        if (
+            real in self._own
+            or real.is_relative_to(self._studies)
+            or self._folder.is_relative_to(real)
+        ):
             return
         if path.is_file():
             yield path
         for parent, subfolders, names in path.walk(follow_symlinks=False) if path.is_dir() else ():
-            subfolders[:] = [name for name in subfolders if _is_visible(name) and parent / name != self._studies]
-            yield from (parent / name for name in names if _is_visible(name) and (parent / name).is_file())
+            subfolders[:] = [
+                name for name in subfolders if _is_visible(name) and parent / name != self._studies
+            ]
+            yield from (
+                parent / name for name in names if _is_visible(name) and (parent / name).is_file()
+            )
 
     @staticmethod
     def _text(path: Path) -> str:

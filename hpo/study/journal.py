@@ -24,7 +24,9 @@ class Journal(BaseJournalBackend):
             try:
                 self._logs.append(json.loads(line))
             except ValueError:
-                raise InputError(f"{path}: line {number} is damaged. Remove it and all lines after it.") from None
+                raise InputError(
+                    f"{path}: line {number} is damaged. Remove it and all lines after it."
+                ) from None
         if writable and len(whole) < len(written):
             os.truncate(path, len(whole))
 

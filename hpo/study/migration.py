@@ -15,10 +15,11 @@ from hpo.errors import InputError
 from hpo.job import LOG, Job, Outcome
 from hpo.readings.printed import Printed
 from hpo.readings.tracker import Tracker
-from hpo.runners.choose import goal_of, train_of
+from hpo.search.records import Reference
 from hpo.space.file import SpaceFile
 from hpo.study.inputs import Inputs, ends_of
-from hpo.study.store import TRIALS, Reference, Setup, Store, short_hash
+from hpo.study.store import TRIALS, Setup, Store, short_hash
+from hpo.trainers.choose import goal_of, train_of
 
 
 def migrate(old: Store, file: SpaceFile, setup: Setup, inputs: Inputs) -> list[str]:
@@ -26,7 +27,9 @@ def migrate(old: Store, file: SpaceFile, setup: Setup, inputs: Inputs) -> list[s
     if old.input_digests is not None:
         return []
     train = train_of(file)
-    expected = setup.identity if train.on_engine else setup.identity | _identity_of_0_1(file)
+    expected = (
+        setup.identity if train.can.fingerprints_model else setup.identity | _identity_of_0_1(file)
+    )
     if changed := [key for key in expected if old.setup.identity.get(key) != expected[key]]:
         return changed
     baseline = old.records[0].outcome if old.records else None
@@ -39,7 +42,10 @@ def migrate(old: Store, file: SpaceFile, setup: Setup, inputs: Inputs) -> list[s
         again = _read_again(old, file)
         if again is None or not math.isclose(again.value or 0, baseline.value):
             return ["way to read the metric"]
-        if not file.spec.proxy_steps and file.length.after_baseline(again.extent, train.is_told_steps) != file.length:
+        if (
+            not file.spec.proxy_steps
+            and file.length.after_baseline(again.extent, train.is_told_steps) != file.length
+        ):
             return ["steps"]
         old.reference = Reference(again.selection, again.extent)
     old.update(dataclasses.replace(old.setup, identity=setup.identity))
@@ -49,12 +55,24 @@ def migrate(old: Store, file: SpaceFile, setup: Setup, inputs: Inputs) -> list[s
 
 def _identity_of_0_1(file: SpaceFile) -> dict[str, str]:
     train, folder = train_of(file), file.folder
-    patterns = ",".join(str(file.config.get(key, "")) for key in ("train_input_path", "eval_input_path")).split(",")
-    data = sorted(folder / name for part in patterns if part for name in glob.glob(part, root_dir=folder))  # noqa: PTH207
+    patterns = ",".join(
+        str(file.config.get(key, "")) for key in ("train_input_path", "eval_input_path")
+    ).split(",")
+    data = sorted(
+        folder / name for part in patterns if part for name in glob.glob(part, root_dir=folder)
+    )  # noqa: PTH207
     identity = {"data": _digest(filter(Path.is_file, data)) if data else ""}
     if train.command:
-        named = [folder / argument.rpartition("=")[2] for argument in train.command if len(argument) < 255]
-        read = [path for path in named if path.suffix not in (".log", ".txt", ".json", ".jsonl") and path.is_file()]
+        named = [
+            folder / argument.rpartition("=")[2]
+            for argument in train.command
+            if len(argument) < 255
+        ]
+        read = [
+            path
+            for path in named
+            if path.suffix not in (".log", ".txt", ".json", ".jsonl") and path.is_file()
+        ]
         return identity | {"command": short_hash(f"{train.command} {_digest(read)}")}
     path, _, name = str(train.python).rpartition(":")
     return identity | {"function": short_hash(f"{name} {_digest([folder / path])}")}

@@ -16,7 +16,8 @@ from hpo.config.scanner import Tree
 from hpo.errors import InputError
 from hpo.files import write_text
 from hpo.job import LOG, State
-from hpo.study.store import FORMAT, TRIALS, Record, Store
+from hpo.search.records import Record
+from hpo.study.store import FORMAT, TRIALS, Store
 
 STATES: tuple[State, ...] = ("complete", "stopped", "diverged", "failed")
 
@@ -46,7 +47,9 @@ class Results:
         if number is None and self.best is None:
             raise InputError(f"{self.store.folder} has no complete trial yet, and so no winner.")
         if number is not None and not 0 <= number < len(self.store.records):
-            raise InputError(f"{self.store.folder} has no trial {number}. It has 0 to {len(self.store.records) - 1}.")
+            raise InputError(
+                f"{self.store.folder} has no trial {number}. It has 0 to {len(self.store.records) - 1}."
+            )
         return self.best if number is None and self.best else self.store.records[number or 0]
 
     def text(self, record: Record) -> str:
@@ -60,17 +63,31 @@ class Results:
         tree = Tree(self.text(record))
         if self.setup.blocks == [""]:
             return tree.text
-        nodes = [paths.nodes_at(tree.root, paths.resolve(tree, path)[0])[0] for path in self.setup.blocks]
-        bodies = [textwrap.dedent(tree.literal(node)[1:-1].replace("\r\n", "\n")).strip() + "\n" for node in nodes]
-        named = (f"{n.name} {{\n{textwrap.indent(body, '  ')}}}\n" for n, body in zip(nodes, bodies, strict=True))
+        nodes = [
+            paths.nodes_at(tree.root, paths.resolve(tree, path)[0])[0] for path in self.setup.blocks
+        ]
+        bodies = [
+            textwrap.dedent(tree.literal(node)[1:-1].replace("\r\n", "\n")).strip() + "\n"
+            for node in nodes
+        ]
+        named = (
+            f"{n.name} {{\n{textwrap.indent(body, '  ')}}}\n"
+            for n, body in zip(nodes, bodies, strict=True)
+        )
         return bodies[0] if len(bodies) == 1 else "".join(named)
 
     def diff(self, record: Record) -> str:
         name = Path(self.setup.config_path or "base.config").name
         # Split at line feeds alone, as `patch` does.
-        before, after = (io.StringIO(text, "\n").readlines() for text in (self.store.base_text, self.text(record)))
+        before, after = (
+            io.StringIO(text, "\n").readlines()
+            for text in (self.store.base_text, self.text(record))
+        )
         lines = difflib.unified_diff(before, after, name, name)
-        return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+        return "".join(
+            line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
+            for line in lines
+        )
 
     def onto(self, edited: str, record: Record) -> str:
         """A later version of the base config, with the trial's changes. Refuses where both changed the same thing."""
@@ -78,13 +95,24 @@ class Results:
         places = [paths.resolve(self._base, path)[0] if path else () for path in self.setup.blocks]
         # Whole lists, so that a new entry, which shifts the others, is noticed.
         places += [change.address for change in record.changes]
-        repeated = [next((i for i, (_, index) in enumerate(place) if index is not None), None) for place in places]
-        places = [at if i is None else (*at[:i], (at[i][0], None)) for at, i in zip(places, repeated, strict=True)]
+        repeated = [
+            next((i for i, (_, index) in enumerate(place) if index is not None), None)
+            for place in places
+        ]
+        places = [
+            at if i is None else (*at[:i], (at[i][0], None))
+            for at, i in zip(places, repeated, strict=True)
+        ]
         places += [*blocks.length_addresses(self._base), *blocks.length_addresses(tree)]
 
         def differing(other: Tree) -> list[paths.Address]:
-            contents = [[[t.content(n) for n in paths.nodes_at(t.root, at)] for t in (tree, other)] for at in places]
-            return [place for place, (now, then) in zip(places, contents, strict=True) if now != then]
+            contents = [
+                [[t.content(n) for n in paths.nodes_at(t.root, at)] for t in (tree, other)]
+                for at in places
+            ]
+            return [
+                place for place, (now, then) in zip(places, contents, strict=True) if now != then
+            ]
 
         if not differing(Tree(self.text(record))):
             return edited
@@ -118,9 +146,15 @@ class Results:
     def csv(self) -> str:
         rows, file = self.rows(), io.StringIO()
         writer = csv.writer(file, lineterminator="\n")
-        for cells in (rows[0] if rows else ("trial", "state", "value", "seconds"), *(row.values() for row in rows)):
+        for cells in (
+            rows[0] if rows else ("trial", "state", "value", "seconds"),
+            *(row.values() for row in rows),
+        ):
             # A spreadsheet would run text that starts like a formula.
-            writer.writerow(f"'{c}" if isinstance(c, str) and c.startswith(tuple("=+-@\t\r")) else c for c in cells)
+            writer.writerow(
+                f"'{c}" if isinstance(c, str) and c.startswith(tuple("=+-@\t\r")) else c
+                for c in cells
+            )
         return file.getvalue()
 
     def summary(self) -> dict[str, Any]:
@@ -131,17 +165,25 @@ class Results:
             "format": FORMAT,
             "metric": {"name": setup.metric, "goal": "minimize" if setup.sign > 0 else "maximize"},
             "verdict": self.verdict,
-            "best": {"trial": self.best and self.best.number, "value": self.best and self.best.value}
+            "best": {
+                "trial": self.best and self.best.number,
+                "value": self.best and self.best.value,
+            }
             | {"settings": self.best and self.best.settings},
             "baseline": {"trial": 0, "value": records[0].value if records else None},
             "trials": {state: states[state] for state in STATES},
-            "confirmation": {key: value for key, value in self.test.items() if key not in ("verdict", "trials")}
+            "confirmation": {
+                key: value for key, value in self.test.items() if key not in ("verdict", "trials")
+            }
             or None,
             **{
                 key: findings.get(key) if findings.get("trials") == states.total() else None
                 for key in ("mattered", "edges")
             },
-            **{key: getattr(setup, key) for key in ("steps", "proxy_steps", "seed", "stand_in", "device", "versions")},
+            **{
+                key: getattr(setup, key)
+                for key in ("steps", "proxy_steps", "seed", "stand_in", "device", "versions")
+            },
         }
 
     def write(self) -> None:

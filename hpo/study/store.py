@@ -16,6 +16,7 @@ from hpo.config.edit import Change
 from hpo.errors import InputError
 from hpo.files import write_text
 from hpo.job import Extent, Outcome, Selection
+from hpo.search.records import Confirmation, Record, Reference, ranked
 from hpo.study.journal import Journal
 
 FORMAT = 1
@@ -59,32 +60,6 @@ class Setup:
     format: int = FORMAT
 
 
-@dataclass(frozen=True)
-class Reference:
-    """What the baseline of a command or a function showed, and every later run is read by and held against."""
-
-    selection: Selection | None = None
-    extent: Extent = Extent()
-
-
-@dataclass
-class Record:
-    """One search trial. Trial 0 is the baseline."""
-
-    number: int
-    settings: dict[str, Any]
-    changes: list[Change]
-    """What makes its config from the base config."""
-    rates: list[float]
-    """Its rate at each tenth of the run, as a share of its peak."""
-    outcome: Outcome | None = None
-    """None while it runs, and after it was interrupted."""
-
-    @property
-    def value(self) -> float | None:
-        return self.outcome.value if self.outcome else None
-
-
 class Store:
     def __init__(self, folder: Path, writable: bool = False) -> None:
         self.folder = folder
@@ -101,7 +76,9 @@ class Store:
         write_text(folder / BASE, base_text)
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         storage = optuna.storages.JournalStorage(Journal(folder / JOURNAL, writable=True))
-        storage.create_new_study([StudyDirection.MINIMIZE if setup.sign > 0 else StudyDirection.MAXIMIZE], name)
+        storage.create_new_study(
+            [StudyDirection.MINIMIZE if setup.sign > 0 else StudyDirection.MAXIMIZE], name
+        )
         storage.set_study_user_attr(0, "setup", dataclasses.asdict(setup))
         return cls(folder, writable=True)
 
@@ -118,7 +95,9 @@ class Store:
         stored = self.recall("reference")
         if not stored:
             return Reference()
-        return Reference(stored["selection"] and Selection(**stored["selection"]), Extent(*stored["extent"]))
+        return Reference(
+            stored["selection"] and Selection(**stored["selection"]), Extent(*stored["extent"])
+        )
 
     @reference.setter
     def reference(self, reference: Reference) -> None:
@@ -134,21 +113,37 @@ class Store:
     def input_digests(self, digests: dict[str, str] | None) -> None:
         self.remember("inputs", digests)
 
+    @property
+    def confirmation(self) -> Confirmation | None:
+        """The verdict, if confirmation has run since the last trial finished."""
+        stored = self.recall("verdict")
+        if not stored or stored["trials"] != len(self.finished):
+            return None
+        return Confirmation.from_json(stored)
+
+    @confirmation.setter
+    def confirmation(self, confirmation: Confirmation) -> None:
+        self.remember("verdict", confirmation.to_json())
+
     def update(self, setup: Setup) -> None:
         self.remember("setup", dataclasses.asdict(setup))
         self.setup = setup
 
     def ranked(self) -> list[Record]:
         """The complete trials, best first. The earlier of two equals comes first."""
-        complete = [(self.setup.sign * r.value, r.number, r) for r in self.records if r.value is not None]
-        return [record for *_, record in sorted(complete)]
+        return ranked(self.records, self.setup.sign)
 
-    def add(self, record: Record, params: Mapping[str, Any], distributions: Mapping[str, Any]) -> None:
+    def add(
+        self, record: Record, params: Mapping[str, Any], distributions: Mapping[str, Any]
+    ) -> None:
         """Notes a trial before it starts, so that it is run again after a crash."""
         assert record.number == len(self.records)
         attributes = {"settings": record.settings, "changes": record.changes, "rates": record.rates}
         trial = optuna.trial.create_trial(
-            state=TrialState.RUNNING, params=dict(params), distributions=dict(distributions), user_attrs=attributes
+            state=TrialState.RUNNING,
+            params=dict(params),
+            distributions=dict(distributions),
+            user_attrs=attributes,
         )
         self._storage.create_new_trial(0, trial)
         self.records.append(record)
@@ -188,9 +183,13 @@ class Store:
 def stored_setup(folder: Path) -> Setup:
     """The latest setup of a study, read without building its trials."""
     with (folder / JOURNAL).open("rb") as journal:
-        lines = [line for line in journal if b'"user_attr":{"setup":' in line and line.endswith(b"\n")]
+        lines = [
+            line for line in journal if b'"user_attr":{"setup":' in line and line.endswith(b"\n")
+        ]
     if not lines:
-        raise InputError(f"{folder / JOURNAL} holds no study. Move its folder, or give the space another name.")
+        raise InputError(
+            f"{folder / JOURNAL} holds no study. Move its folder, or give the space another name."
+        )
     return _setup(json.loads(lines[-1])["user_attr"]["setup"], folder)
 
 
@@ -200,7 +199,9 @@ def short_hash(value: object) -> str:
 
 def _setup(stored: Mapping[str, Any], folder: Path) -> Setup:
     if stored["format"] > FORMAT:
-        raise InputError(f"{folder} has format {stored['format']}, from a later opt-hpo. Upgrade to open it.")
+        raise InputError(
+            f"{folder} has format {stored['format']}, from a later opt-hpo. Upgrade to open it."
+        )
     return Setup(**stored)
 
 
@@ -212,7 +213,11 @@ def _record(trial: optuna.trial.FrozenTrial) -> Record:
     stored = trial.user_attrs
     outcome = _outcome(stored["outcome"]) if trial.state.is_finished() else None
     return Record(
-        trial.number, stored["settings"], [*map(Change.from_json, stored["changes"])], stored["rates"], outcome
+        trial.number,
+        stored["settings"],
+        [*map(Change.from_json, stored["changes"])],
+        stored["rates"],
+        outcome,
     )
 
 

@@ -105,7 +105,10 @@ def test_damaged_text_gives_only_input_errors():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a {\n b: 1\n", "line 3: expected a field name, or the } that closes line 1, found the end of the file"),
+        (
+            "a {\n b: 1\n",
+            "line 3: expected a field name, or the } that closes line 1, found the end of the file",
+        ),
         ("a = 1", "line 1: expected : or { after a, found '= 1'"),
         ('a: "open\nb: 1', "line 1: expected a value for a"),
         ("a: 1 # one\rb: 2\r", "its lines end in CR alone"),
@@ -147,7 +150,9 @@ def test_spans_cover_each_corpus_file(path):
 )
 def test_selectors(selector, indices):
     found = paths.resolve(Tree(PIPELINE), f"feature_config.features[{selector}].embedding_dim")
-    assert [*map(paths.spell, found)] == [f"feature_config.features[{i}].embedding_dim" for i in indices]
+    assert [*map(paths.spell, found)] == [
+        f"feature_config.features[{i}].embedding_dim" for i in indices
+    ]
 
 
 @pytest.mark.parametrize(
@@ -155,7 +160,10 @@ def test_selectors(selector, indices):
     [
         ("data_config.batch_sise", "Did you mean batch_size"),
         ("feature_config.features[9].embedding_dim", "matches none of the 3 features"),
-        ("data_config.batch_size;feature_config.features[input_names=x].embedding_dim", "matches none"),
+        (
+            "data_config.batch_size;feature_config.features[input_names=x].embedding_dim",
+            "matches none",
+        ),
         ("data_config..batch_size", "cannot read the path"),
     ],
 )
@@ -164,7 +172,9 @@ def test_a_path_that_matches_nothing_is_an_error(path, message):
         paths.resolve(Tree(PIPELINE), path)
 
 
-@pytest.mark.parametrize("literal", ["010", "-010", "00", "0", "0x1F", "-0X10", "+5", "17", "08", "-09", "007.5"])
+@pytest.mark.parametrize(
+    "literal", ["010", "-010", "00", "0", "0x1F", "-0X10", "+5", "17", "08", "-09", "007.5"]
+)
 def test_a_whole_number_is_read_as_protobuf_reads_it(literal):
     tree = Tree(f"\nnumber: {literal}")
     try:

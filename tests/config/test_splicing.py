@@ -23,13 +23,17 @@ def test_a_changed_number_changes_nothing_else():
 
 def test_a_new_field_gets_a_line_of_its_own():
     new = hpo.parse(block(rate=0.0001, numbers="beta1: 0.8"))
-    assert spliced(PIPELINE, new) == PIPELINE.replace("      }\n    }", "      }\n      beta1: 0.8\n    }")
+    assert spliced(PIPELINE, new) == PIPELINE.replace(
+        "      }\n    }", "      }\n      beta1: 0.8\n    }"
+    )
 
 
 @pytest.mark.parametrize(("unit", "end"), [("  ", "\n"), ("\t", "\r\n"), ("    ", "\n")])
 def test_a_new_optimizer_is_written_whole_in_the_files_style(unit, end):
     def styled(text):
-        return "\ufeff" + re.sub(r"(?m)^( {2})+", lambda m: unit * (len(m[0]) // 2), text).replace("\n", end)
+        return "\ufeff" + re.sub(r"(?m)^( {2})+", lambda m: unit * (len(m[0]) // 2), text).replace(
+            "\n", end
+        )
 
     start, stop = PIPELINE.index("    adam_optimizer"), PIPELINE.index("    use_moving")
     whole = """\
@@ -61,7 +65,9 @@ def test_samples_of_real_files_differ_only_inside_the_blocks(path, write):
         with pytest.raises(hpo.InputError, match="no optimizer block"):
             hpo.Config(text)
         return
-    space = hpo.Space.load(write("space.yaml", f"config: {path}\nsteps: {hpo.Config(text).steps or 1000}"))
+    space = hpo.Space.load(
+        write("space.yaml", f"config: {path}\nsteps: {hpo.Config(text).steps or 1000}")
+    )
 
     def outside(config):
         nodes = [paths.nodes_at(config.tree.root, address)[0] for address in config.addresses]
@@ -86,7 +92,15 @@ def test_our_schema_is_easyrecs_on_the_wire():
         return {
             message.name: (
                 {
-                    (f.name, f.number, f.type, f.label, f.type_name, f.HasField("oneof_index"), default(f))
+                    (
+                        f.name,
+                        f.number,
+                        f.type,
+                        f.label,
+                        f.type_name,
+                        f.HasField("oneof_index"),
+                        default(f),
+                    )
                     for f in message.field
                 },
                 table(message.nested_type),
@@ -95,9 +109,19 @@ def test_our_schema_is_easyrecs_on_the_wire():
         }
 
     def default(field):
-        return field.default_value if field.type == field.TYPE_BOOL else np.float32(field.default_value or "0")
+        return (
+            field.default_value
+            if field.type == field.TYPE_BOOL
+            else np.float32(field.default_value or "0")
+        )
 
-    ours = descriptor_pb2.FileDescriptorProto.FromString(message("Optimizer").DESCRIPTOR.file.serialized_pb)
-    theirs = table(descriptor_pb2.FileDescriptorSet.FromString(Schema.load(seeds[0]).files).file[-1].message_type)
+    ours = descriptor_pb2.FileDescriptorProto.FromString(
+        message("Optimizer").DESCRIPTOR.file.serialized_pb
+    )
+    theirs = table(
+        descriptor_pb2.FileDescriptorSet.FromString(Schema.load(seeds[0]).files)
+        .file[-1]
+        .message_type
+    )
     assert len(theirs) == 18
     assert {name: table(ours.message_type)[name] for name in theirs} == theirs

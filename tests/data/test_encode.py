@@ -39,7 +39,12 @@ def assert_same(one, other):
 
 def test_kinds_are_inferred_and_printed(encoded):
     said = []
-    data = encoded(FRAME.assign(same=1, row=range(200), uuid=[f"u{i}" for i in range(200)]).to_csv(index=False), said)
+    data = encoded(
+        FRAME.assign(same=1, row=range(200), uuid=[f"u{i}" for i in range(200)]).to_csv(
+            index=False
+        ),
+        said,
+    )
     assert said == [
         "160 training and 40 validation rows; label clicked: binary (0, 1)",
         "categorical: user_id, country, zip, day",
@@ -64,7 +69,9 @@ def test_kinds_are_inferred_and_printed(encoded):
         CSV.replace("\n", "\n\n", 3) + ",,,,,\n",
         CSV.replace(",", " , "),
         FRAME.assign(price=FRAME.price.map("${:,.2f}".format)).to_csv(index=False),
-        FRAME.assign(clicked=FRAME.clicked.map({0: "no", 1: "Yes"})).to_csv(index=False).replace("Yes", "yes", 5),
+        FRAME.assign(clicked=FRAME.clicked.map({0: "no", 1: "Yes"}))
+        .to_csv(index=False)
+        .replace("Yes", "yes", 5),
         FRAME.assign(clicked=FRAME.clicked.astype(bool)).to_csv(index=False),
     ],
     ids=lambda text: text[:24],
@@ -78,7 +85,9 @@ def test_other_sources_give_the_same(encoded, write, tmp_path):
     duckdb.from_df(FRAME).to_parquet(str(tmp_path / "rows.parquet"))
     write("part-1.csv", FRAME[:50].to_csv(index=False))
     write("part-2.csv", FRAME[50:].to_csv(index=False))
-    write("load.py", "import duckdb\ndef rows():\n    return duckdb.read_parquet('rows.parquet').df()")
+    write(
+        "load.py", "import duckdb\ndef rows():\n    return duckdb.read_parquet('rows.parquet').df()"
+    )
     for source in ("rows.csv.gz", "rows.parquet", "part-*.csv", "load.py:rows"):
         assert_same(encoded(data=source), encoded())
     assert_same(encoded(FRAME.to_csv(index=False, header=False), columns=list(FRAME)), encoded())
@@ -104,12 +113,16 @@ def test_missing_values(encoded):
     holes.loc[195:, "clicked"] = None
     said = []
     data = encoded(holes.to_csv(index=False), said)
-    assert np.concatenate([data.train[0]["numbers"], data.validation[0]["numbers"]])[:, 1].sum() == 20
+    assert (
+        np.concatenate([data.train[0]["numbers"], data.validation[0]["numbers"]])[:, 1].sum() == 20
+    )
     assert len(np.unique(data.train[0]["ids"][:, 1])) == 4
     assert "5 rows have no label, and are left out" in said
 
 
-@pytest.mark.parametrize(("label", "task", "outputs"), [("country", "multiclass", 3), ("price", "regression", 1)])
+@pytest.mark.parametrize(
+    ("label", "task", "outputs"), [("country", "multiclass", 3), ("price", "regression", 1)]
+)
 def test_the_task_is_inferred(encoded, label, task, outputs):
     data = encoded(FRAME.replace("NA", "US").to_csv(index=False), label=label)
     assert (data.task, data.outputs) == (task, outputs)
@@ -117,21 +130,35 @@ def test_the_task_is_inferred(encoded, label, task, outputs):
 
 def test_a_copy_of_the_label_is_left_out(encoded):
     said = []
-    encoded(FRAME.assign(outcome=FRAME.clicked.map({0: "miss", 1: "hit"})).to_csv(index=False), said)
+    encoded(
+        FRAME.assign(outcome=FRAME.clicked.map({0: "miss", 1: "hit"})).to_csv(index=False), said
+    )
     assert said[-1] == "left out (gives the label away): outcome"
 
 
 @pytest.mark.parametrize(
     ("text", "keys", "message"),
     [
-        (CSV, {"label": "click"}, "rows.csv: train.label: no column is called click. Did you mean clicked"),
+        (
+            CSV,
+            {"label": "click"},
+            "rows.csv: train.label: no column is called click. Did you mean clicked",
+        ),
         (CSV, {"data": "gone.csv"}, "gone.csv: no such file"),
         (CSV, {"numeric": ["country"]}, "column country: .* is not a number"),
         (CSV, {"ignore": ["clicked"]}, "in both train.label and train.ignore"),
         (CSV, {"label": "price", "task": "binary"}, "a binary task has 2"),
         (FRAME.assign(clicked=1).to_csv(index=False), {}, "only one class"),
-        (CSV.replace(str(FRAME.price[2]), "12..5"), {}, "column price: '12..5' in data row 3 is not a number"),
-        (FRAME.assign(price=[f"1,{i:03}" for i in range(200)]).to_csv(index=False), {}, "or a thousands separator"),
+        (
+            CSV.replace(str(FRAME.price[2]), "12..5"),
+            {},
+            "column price: '12..5' in data row 3 is not a number",
+        ),
+        (
+            FRAME.assign(price=[f"1,{i:03}" for i in range(200)]).to_csv(index=False),
+            {},
+            "or a thousands separator",
+        ),
         (CSV.splitlines()[0], {}, "has no rows"),
         ("", {}, "has no rows"),
         (CSV.replace("zip", "price", 1), {}, "two columns are called price"),

@@ -42,7 +42,10 @@ def study(write):
         write("train.py", PRELUDE + textwrap.dedent(script))
         space = {
             "config": "base.config",
-            "train": {"command": ["{python}", "-S", "train.py", "{config}", *command], **(train or {})},
+            "train": {
+                "command": ["{python}", "-S", "train.py", "{config}", *command],
+                **(train or {}),
+            },
             "metric": "auc",
             "trials": 12,
             "search": {"optimizer": "adam", "schedule": "constant"},

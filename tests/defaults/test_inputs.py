@@ -22,7 +22,11 @@ READERS = {
         {"config": 'base_lr: 0.1 reader { input_path: "data/train.record-?" }', **TEXT},
         "",
     ),
-    "a checkpoint": ("data/ckpt.index", {"config": 'base_lr: 0.1 fine_tune_checkpoint: "data/ckpt"', **TEXT}, ""),
+    "a checkpoint": (
+        "data/ckpt.index",
+        {"config": 'base_lr: 0.1 fine_tune_checkpoint: "data/ckpt"', **TEXT},
+        "",
+    ),
     "caffe's net": ("data/lmdb", {"config": 'base_lr: 0.1 net: "net.prototxt"', **TEXT}, ""),
 }
 
@@ -42,7 +46,9 @@ def test_changed_data_starts_a_new_study(write, study, changed, keys, script):
 
 @pytest.mark.parametrize("exists_before", [False, True])
 def test_what_the_trainer_writes_does_not_start_a_new_study(write, study, exists_before):
-    script = f'for path in (sys.argv[2], "history.csv"):\n    print(rate, file=open(path, "a"))\n{PLAIN}'
+    script = (
+        f'for path in (sys.argv[2], "history.csv"):\n    print(rate, file=open(path, "a"))\n{PLAIN}'
+    )
     for name in ("scores.csv", "history.csv") if exists_before else ():
         write(name, "")
     for trials in (2, 3, 4):
@@ -79,6 +85,8 @@ def test_a_study_of_0_1_goes_on(project_of_0_1, name):
 
 
 def test_a_study_of_0_1_starts_anew_if_its_trainer_changed_or_was_misread(project_of_0_1):
-    assert "way to read the metric changed" in cli("run", "misread.yaml", "--studies", "stored").stderr
+    assert (
+        "way to read the metric changed" in cli("run", "misread.yaml", "--studies", "stored").stderr
+    )
     Path("train.py").write_text(Path("train.py").read_text() + "\n")
     assert "The function changed" in cli("run", "function.yaml", "--studies", "stored").stderr

@@ -56,9 +56,15 @@ def rows(write):
 def test_check_counts_the_rows_and_finds_the_dead_decay(rows, write):
     write("base.config", pipeline())
     for checked in ("base.config", write("space.yaml", "config: base.config\nsteps: 57")):
-        assert "its first drop is at step 1000, and the run has 57 steps" in cli("check", checked).stdout
+        assert (
+            "its first drop is at step 1000, and the run has 57 steps"
+            in cli("check", checked).stdout
+        )
     refusal = cli("check", write("space.yaml", "config: base.config\nsteps: 2500"), status=2).stderr
-    assert "2500 contradicts the config's 57 (num_epochs: 2, over 285 rows in batches of 10)" in refusal
+    assert (
+        "2500 contradicts the config's 57 (num_epochs: 2, over 285 rows in batches of 10)"
+        in refusal
+    )
 
 
 @corpus("easyrec/deepfm_on_movielens.config")
@@ -116,43 +122,65 @@ def test_the_baseline_overrules_a_count_of_rows_that_the_trainer_does_not_read(w
 
 def test_a_length_that_stays_unknown_or_is_contradicted_stops_at_the_baseline(study):
     assert "Add steps: N" in study('print("auc = 1")', config=pipeline(steps=""), status=2).said
-    assert "the baseline ran 57 steps, and not 300" in study(TRAINER, config=pipeline(), steps=300, status=2).said
+    assert (
+        "the baseline ran 57 steps, and not 300"
+        in study(TRAINER, config=pipeline(), steps=300, status=2).said
+    )
 
 
 @pytest.mark.parametrize("source", ["rows.csv", "odps://project/table"])
 def test_each_batch_size_gets_a_schedule_of_its_own_length(rows, study, source):
-    found = study(TRAINER, config=pipeline(source), search=COSINE | {"data_config.batch_size": [5, 57]}, trials=8)
+    found = study(
+        TRAINER,
+        config=pipeline(source),
+        search=COSINE | {"data_config.batch_size": [5, 57]},
+        trials=8,
+    )
     assert found.summary["trials"]["complete"] == 8
     searched = [config for config in trial_configs(found) if cosine_steps(config)]
-    assert {(config.get("data_config.batch_size"), cosine_steps(config)) for config in searched} == {(5, 114), (57, 10)}
+    assert {
+        (config.get("data_config.batch_size"), cosine_steps(config)) for config in searched
+    } == {(5, 114), (57, 10)}
     assert found.verdict == "improved"
     assert cosine_steps(hpo.Config(cli("export", "space").stdout)) == 10
 
 
 def test_another_schemas_schedule_is_refitted_to_the_batch_size_too(study):
     config = "train_config { optimizer { learning_rate: 0.001 total_steps: 57 } num_epochs: 2 batch_size: 10 }"
-    found = study(TRAINER, config=config, schema="text", search={"train_config.batch_size": 5}, trials=2, confirm=False)
+    found = study(
+        TRAINER,
+        config=config,
+        schema="text",
+        search={"train_config.batch_size": 5},
+        trials=2,
+        confirm=False,
+    )
     assert "total_steps: 114" in (found.folder / "trials/1/base.config").read_text()
 
 
 def short_config(study, config, proxy_steps, **keys):
-    found = study('print("auc = 1")', config=config, proxy_steps=proxy_steps, trials=1, search={}, **keys)
+    found = study(
+        'print("auc = 1")', config=config, proxy_steps=proxy_steps, trials=1, search={}, **keys
+    )
     return hpo.Config((found.folder / "trials/0/base.config").read_text(), "text")
 
 
 def test_proxy_steps_scales_all_of_caffes_counts(study):
-    solver = (
-        "base_lr: 0.01 max_iter: 10000 stepsize: 5000 test_interval: 500 test_iter: 100 display: 100 snapshot: 5000"
-    )
+    solver = "base_lr: 0.01 max_iter: 10000 stepsize: 5000 test_interval: 500 test_iter: 100 display: 100 snapshot: 5000"
     short = short_config(study, solver, 330, schema="text")
-    counts = [short.get(name) for name in ("max_iter", "stepsize", "test_interval", "test_iter", "snapshot")]
+    counts = [
+        short.get(name)
+        for name in ("max_iter", "stepsize", "test_interval", "test_iter", "snapshot")
+    ]
     assert counts == [330, 165, 15, 100, 165]
 
 
 @pytest.mark.parametrize("steps", ["num_steps: 2500", ""])
 def test_proxy_steps_shortens_an_easyrec_run_that_epochs_bound(rows, study, steps):
     short = short_config(study, pipeline(steps=steps), 19)
-    assert [short.get(f"train_config.{name}") for name in ("num_steps", "save_checkpoints_steps")] == [19, 7]
+    assert [
+        short.get(f"train_config.{name}") for name in ("num_steps", "save_checkpoints_steps")
+    ] == [19, 7]
     assert f"decay_steps: {math.ceil(1000 / 3)}" in short.text
 
 
@@ -164,11 +192,15 @@ def test_proxy_steps_shortens_other_runs_that_epochs_bound(study):
     short = short_config(study, torch_easyrec, 100, schema="text", steps=1000)
     assert (short.steps, short.get("train_config.num_epochs", None)) == (100, None)
     assert "T_max: 100 by_epoch: false" in short.text
-    assert short_config(study, "base_lr: 0.1 epochs: 10", 200, schema="text", steps=1000).get("epochs") == 2
+    assert (
+        short_config(study, "base_lr: 0.1 epochs: 10", 200, schema="text", steps=1000).get("epochs")
+        == 2
+    )
 
 
 @pytest.mark.parametrize(
-    ("config", "message"), [("base_lr: 0.1 epochs: 10", "multiple of 100 steps"), ("base_lr: 0.1", '"{steps}"')]
+    ("config", "message"),
+    [("base_lr: 0.1 epochs: 10", "multiple of 100 steps"), ("base_lr: 0.1", '"{steps}"')],
 )
 def test_proxy_steps_that_cannot_shorten_the_run_are_refused(write, config, message):
     write("base.config", config)

@@ -23,11 +23,15 @@ def objective(trial):
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
 def test_a_function_may_use_multiprocessing(project, method):
-    assert "loss 105 -> 105" in cli("run", project("trials: 1", PARALLEL.format(method=method))).stdout
+    assert (
+        "loss 105 -> 105" in cli("run", project("trials: 1", PARALLEL.format(method=method))).stdout
+    )
 
 
 def test_jax_does_not_take_the_whole_gpu(study):
-    found = study('print("auc =", int(os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"))', trials=1)
+    found = study(
+        'print("auc =", int(os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"))', trials=1
+    )
     assert found.summary["baseline"]["value"] == 1
 
 
@@ -54,14 +58,19 @@ def test_the_metric_is_found_in_a_flood_of_output(study):
         (json.dumps({"search": {"a": [0] * 300_000}}), "over 100,000 values"),
         (
             "a: &a [1, 1]\n"
-            + "".join(f"{chr(98 + i)}: &{chr(98 + i)} [*{chr(97 + i)}, *{chr(97 + i)}]\n" for i in range(24)),
+            + "".join(
+                f"{chr(98 + i)}: &{chr(98 + i)} [*{chr(97 + i)}, *{chr(97 + i)}]\n"
+                for i in range(24)
+            ),
             "over 100,000 values",
         ),
         ("a: " + "[" * 500_000, "nested too deeply"),
     ],
     ids=["values", "aliases", "depth"],
 )
-def test_a_space_file_past_a_limit_is_refused_before_it_is_parsed(write, monkeypatch, text, message):
+def test_a_space_file_past_a_limit_is_refused_before_it_is_parsed(
+    write, monkeypatch, text, message
+):
     from hpo.space import file
 
     monkeypatch.delattr(file, "YAML")

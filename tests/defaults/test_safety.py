@@ -23,7 +23,14 @@ def test_an_output_never_replaces_an_input(study, write):
     write("rows", "1")
     study(PLAIN, trials=2, command=["rows"])
     Path("link").symlink_to("base.config")
-    for name in ("space.yaml", "base.config", "link", "train.py", "rows", "studies/space/study.log"):
+    for name in (
+        "space.yaml",
+        "base.config",
+        "link",
+        "train.py",
+        "rows",
+        "studies/space/study.log",
+    ):
         before = Path(name).read_bytes()
         assert "would overwrite" in cli("export", "space.yaml", "-o", name, status=2).stderr
         assert Path(name).read_bytes() == before
@@ -58,10 +65,16 @@ def test_a_trial_writes_only_inside_its_own_folder(study):
     assert config.text.count('"read/') == 4
     assert config.get("eval_config.export_path").endswith("/boxes.json")
     exported = cli("export", "space", "--trial", 1).stdout
-    assert [line for line in exported.splitlines() if line not in WRITERS and "learning_rate" not in line] == []
+    assert [
+        line
+        for line in exported.splitlines()
+        if line not in WRITERS and "learning_rate" not in line
+    ] == []
 
 
-@pytest.mark.parametrize("arguments", [["--train_dir", "runs"], ["--model-dir=runs"], ["--anything", "out"]])
+@pytest.mark.parametrize(
+    "arguments", [["--train_dir", "runs"], ["--model-dir=runs"], ["--anything", "out"]]
+)
 def test_a_command_that_would_share_one_checkpoint_folder_is_refused(study, arguments):
     assert '"{trial_dir}"' in study(PLAIN, command=arguments, status=2).said
 

@@ -35,25 +35,37 @@ def test_a_gain_that_repeats_exactly_is_confirmed(study):
 
 def test_equal_runs_prove_nothing_about_a_setting_that_neighbours_cannot_move(study):
     script = 'print("auc =", random.Random(re.search(r"units: (\\d+)", text)[1]).random())'
-    found = study(script, config=study.config + "units: 1", block=[], search={"units": list(range(1, 9))}, trials=8)
+    found = study(
+        script,
+        config=study.config + "units: 1",
+        block=[],
+        search={"units": list(range(1, 9))},
+        trials=8,
+    )
     assert found.verdict == "inconclusive"
     assert "use the seed" in found.printed
 
 
-@pytest.mark.parametrize("death", ["os.kill(os.getpid(), signal.SIGKILL)", "os.kill(os.getpid(), 15)", "sys.exit(137)"])
+@pytest.mark.parametrize(
+    "death", ["os.kill(os.getpid(), signal.SIGKILL)", "os.kill(os.getpid(), 15)", "sys.exit(137)"]
+)
 def test_a_run_that_is_killed_is_made_again(study, death):
     found = study(f"if attempt() == 1: {death}\n{PLAIN}", trials=4)
     assert (found.verdict, found.summary["trials"]["complete"]) == ("improved", 4)
 
 
-@pytest.mark.parametrize("mishap", ['sys.exit("lost the database")', 'print("step 1 auc = 0.1"); sys.exit()'])
+@pytest.mark.parametrize(
+    "mishap", ['sys.exit("lost the database")', 'print("step 1 auc = 0.1"); sys.exit()']
+)
 def test_a_confirmation_run_that_crashes_or_ends_early_is_made_again(study, mishap):
     script = f'if is_confirming and attempt() == 1: {mishap}\nprint("step 600", end=" ")\n{PLAIN}'
     assert study(script, trials=4).verdict == "improved"
 
 
 def test_a_trial_that_is_always_killed_is_given_up(study):
-    found = study(f'if name == "2" and attempt(): os.kill(os.getpid(), 9)\n{PLAIN}', trials=4, confirm=False)
+    found = study(
+        f'if name == "2" and attempt(): os.kill(os.getpid(), 9)\n{PLAIN}', trials=4, confirm=False
+    )
     assert (found.summary["trials"]["failed"], attempts("2")) == (1, 3)
     assert "killed 3 times" in found.said
 
@@ -82,7 +94,10 @@ def test_a_crash_is_not_divergence(study, crash):
 
 @pytest.mark.parametrize(
     "ending",
-    ['raise RuntimeError("Graph execution error:\\n\\nTensor had NaN values")', 'print("loss = nan"); sys.exit("bye")'],
+    [
+        'raise RuntimeError("Graph execution error:\\n\\nTensor had NaN values")',
+        'print("loss = nan"); sys.exit("bye")',
+    ],
 )
 def test_an_error_about_a_nan_is_divergence(study, ending):
     found = study(f'if name == "1": {ending}\n{PLAIN}', trials=2, confirm=False)
@@ -90,7 +105,9 @@ def test_an_error_about_a_nan_is_divergence(study, ending):
 
 
 def test_a_run_that_gives_up_cannot_win(study):
-    found = study('print("step 10 auc = 0.99" if rate > 0.01 else f"step 600 auc = {0.9 - miss:.4f}")')
+    found = study(
+        'print("step 10 auc = 0.99" if rate > 0.01 else f"step 600 auc = {0.9 - miss:.4f}")'
+    )
     assert found.verdict == "improved"
     assert found.rate < 0.01
     assert "it ended at step 10 of 600" in cli("show", "space").stdout
@@ -104,7 +121,12 @@ def test_a_timeout_of_a_few_runs_still_ends_with_a_verdict(study):
 def test_a_trial_that_hangs_takes_neither_the_verdicts_time_nor_a_resumed_runs(study):
     script = f'if name == "3" and attempt(): time.sleep(600)\n{PLAIN}'
     assert study(script, "--timeout", 7).verdict == "improved"
-    assert study(script).summary["trials"] == {"complete": 11, "stopped": 1, "diverged": 0, "failed": 0}
+    assert study(script).summary["trials"] == {
+        "complete": 11,
+        "stopped": 1,
+        "diverged": 0,
+        "failed": 0,
+    }
     assert attempts("3") == 1
 
 
@@ -112,7 +134,9 @@ def test_a_trial_that_hangs_takes_neither_the_verdicts_time_nor_a_resumed_runs(s
 def test_a_trial_that_hung_does_not_hang_the_resumed_study(study, ending, runs):
     script = f'if name == "2" and attempt(): time.sleep(600)\n{PLAIN}'
     study(script, trials=2, confirm=False)
-    with subprocess.Popen([*CLI, "run", "space.yaml", "--trials", "4"], stderr=subprocess.DEVNULL) as run:
+    with subprocess.Popen(
+        [*CLI, "run", "space.yaml", "--trials", "4"], stderr=subprocess.DEVNULL
+    ) as run:
         until(Path("attempts").exists)
         time.sleep(3 if ending == signal.SIGINT else 0)
         run.send_signal(ending)

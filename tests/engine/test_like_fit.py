@@ -13,7 +13,7 @@ from support import block, cli
 import hpo
 from hpo.engine.batches import joined
 from hpo.engine.compiled import described
-from hpo.engine.trainer import Trainer
+from hpo.engine.training import Engine
 from hpo.job import Job
 from hpo.optim.from_keras import config_text
 from hpo.optim.lowering import plan_of
@@ -30,7 +30,7 @@ def job(rate=0.05, steps=32, **options):
 
 
 def train(workload, *jobs, metric=None):
-    trainer = Trainer(workload, metric, 0, print)
+    trainer = Engine(workload, metric, 0, print)
     return trainer, trainer.train(jobs or [job()], lambda *_: None)
 
 
@@ -49,9 +49,13 @@ def float16():
     keras.mixed_precision.set_global_policy("float32")
 
 
-@pytest.mark.parametrize(("weight", "rate"), [(1e-8, 5e6), (10.0, 0.005)], ids=["underflow", "overflow"])
+@pytest.mark.parametrize(
+    ("weight", "rate"), [(1e-8, 5e6), (10.0, 0.005)], ids=["underflow", "overflow"]
+)
 def test_a_float16_loss_is_scaled(float16, weight, rate):
-    workload = hpo.Workload(linear, (X, Y), (X, Y), "mse", batch_size=16, loss_weights=weight, shuffle=False)
+    workload = hpo.Workload(
+        linear, (X, Y), (X, Y), "mse", batch_size=16, loss_weights=weight, shuffle=False
+    )
     trainer, (outcome,) = train(workload, job(rate))
     keras.utils.set_random_seed(0)
     model = linear()
@@ -78,7 +82,9 @@ class Noisy(layers.Layer):
 
 
 def test_an_unseeded_draw_is_new_at_every_step_and_repeats_with_the_seed():
-    workload = hpo.Workload(lambda: keras.Sequential([keras.Input((4,)), Noisy()]), (X, 0 * Y), loss="mae")
+    workload = hpo.Workload(
+        lambda: keras.Sequential([keras.Input((4,)), Noisy()]), (X, 0 * Y), loss="mae"
+    )
     trainer, (outcome,) = train(workload, job(0.1))
     # With one draw for all steps the weight would reach it, and this would be about 64.
     assert 0.5 < outcome.value < 10
@@ -94,24 +100,31 @@ def in_batch(y, predicted):
 @pytest.mark.parametrize("as_dataset", [False, True])
 def test_validation_keeps_the_batch_size(as_dataset):
     rows = tf.data.Dataset.from_tensor_slices((X, Y)).batch(24) if as_dataset else (X, Y)
-    workload = hpo.Workload(linear, (X, Y), rows, in_batch, ["mae"], batch_size=7 if as_dataset else 24)
+    workload = hpo.Workload(
+        linear, (X, Y), rows, in_batch, ["mae"], batch_size=7 if as_dataset else 24
+    )
     keras.utils.set_random_seed(0)
     model = linear()
     model.compile(loss=in_batch, metrics=["mae"])
     for metric in (None, "mae"):
-        trainer = Trainer(workload, metric, 0, print)
-        for unseen, half in ((False, trainer.feed.validation.search), (True, trainer.feed.validation.unseen)):
-            (outcome,) = trainer.train([job(0, steps=1, unseen=unseen)], lambda *_: None)
+        trainer = Engine(workload, metric, 0, print)
+        for holdout, half in (
+            (False, trainer.feed.validation.search),
+            (True, trainer.feed.validation.holdout),
+        ):
+            (outcome,) = trainer.train([job(0, steps=1, holdout=holdout)], lambda *_: None)
             scores = model.evaluate(*rows_of(half), 24, verbose=0, return_dict=True)
             assert outcome.value == pytest.approx(scores[metric or "loss"], rel=1e-4)
     assert np.mean(outcome.groups) == pytest.approx(outcome.value, rel=0.1)
 
 
-@pytest.mark.parametrize("where", ["search half", "unseen half", "frozen table"])
+@pytest.mark.parametrize("where", ["search half", "holdout half", "frozen table"])
 def test_an_id_out_of_range_is_refused_wherever_it_is(where):
     def build():
         table = layers.Embedding(10, 2, trainable=where != "frozen table", name="items")
-        return keras.Sequential([keras.Input((1,), dtype="int32"), table, layers.Flatten(), layers.Dense(1)])
+        return keras.Sequential(
+            [keras.Input((1,), dtype="int32"), table, layers.Flatten(), layers.Dense(1)]
+        )
 
     good = RNG.integers(0, 10, (256, 1))
     bad = good.copy()
@@ -124,8 +137,12 @@ def test_an_id_out_of_range_is_refused_wherever_it_is(where):
 SCHEDULES = keras.optimizers.schedules
 COMPILED = [
     lambda: keras.optimizers.SGD(0.1, momentum=0.8, nesterov=True, clipnorm=0.5),
-    lambda: keras.optimizers.Adam(SCHEDULES.CosineDecay(0.0, 20, warmup_target=0.1, warmup_steps=4), weight_decay=0.1),
-    lambda: keras.optimizers.RMSprop(SCHEDULES.PiecewiseConstantDecay([9], [0.1, 0.01]), centered=True),
+    lambda: keras.optimizers.Adam(
+        SCHEDULES.CosineDecay(0.0, 20, warmup_target=0.1, warmup_steps=4), weight_decay=0.1
+    ),
+    lambda: keras.optimizers.RMSprop(
+        SCHEDULES.PiecewiseConstantDecay([9], [0.1, 0.01]), centered=True
+    ),
     lambda: keras.optimizers.Adagrad(SCHEDULES.ExponentialDecay(0.5, 4, 0.5, staircase=True)),
 ]
 
@@ -141,7 +158,9 @@ def test_a_compiled_optimizer_becomes_a_config_that_trains_alike(optimizer):
     model = linear()
     model.compile(optimizer(), "mse")
     model.fit(X, Y, 16, shuffle=False, verbose=0)
-    assert outcome.value == pytest.approx(model.evaluate(*rows_of(trainer.feed.validation.search), verbose=0), rel=1e-3)
+    assert outcome.value == pytest.approx(
+        model.evaluate(*rows_of(trainer.feed.validation.search), verbose=0), rel=1e-3
+    )
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import hpo
 from hpo.engine import feed
 from hpo.engine.batches import joined
 from hpo.engine.loop import Mode
-from hpo.engine.trainer import Trainer
+from hpo.engine.training import Engine
 from hpo.job import Job, Limits
 from hpo.optim.lowering import plan_of
 
@@ -34,10 +34,19 @@ def head(**options):
 
 
 def regularised():
-    hidden = layers.Dense(8, kernel_regularizer="l2", activity_regularizer="l1", kernel_constraint="unit_norm")
+    hidden = layers.Dense(
+        8, kernel_regularizer="l2", activity_regularizer="l1", kernel_constraint="unit_norm"
+    )
     frozen = layers.Dense(8, trainable=False)
     return keras.Sequential(
-        [keras.Input((6,)), frozen, hidden, layers.BatchNormalization(), layers.Dropout(0.3), head()]
+        [
+            keras.Input((6,)),
+            frozen,
+            hidden,
+            layers.BatchNormalization(),
+            layers.Dropout(0.3),
+            head(),
+        ]
     )
 
 
@@ -59,21 +68,33 @@ class Tied(keras.Model):
 
 def masked():
     table = layers.Embedding(30, 4, mask_zero=True)
-    return keras.Sequential([keras.Input((5,), dtype="int32"), table, layers.GRU(4, return_sequences=True), head()])
+    return keras.Sequential(
+        [keras.Input((5,), dtype="int32"), table, layers.GRU(4, return_sequences=True), head()]
+    )
 
 
 def recurrent():
-    return keras.Sequential([keras.Input((5,), dtype="int32"), layers.Embedding(30, 4), layers.GRU(4), head()])
+    return keras.Sequential(
+        [keras.Input((5,), dtype="int32"), layers.Embedding(30, 4), layers.GRU(4), head()]
+    )
 
 
 def convolving():
-    return keras.Sequential([keras.Input((6,)), layers.Reshape((6, 1)), layers.Conv1D(4, 3), layers.Flatten(), head()])
+    return keras.Sequential(
+        [keras.Input((6,)), layers.Reshape((6, 1)), layers.Conv1D(4, 3), layers.Flatten(), head()]
+    )
 
 
 def looking_up():
     lookup = layers.StringLookup(vocabulary=["red", "green", "blue"])
     return keras.Sequential(
-        [keras.Input((1,), dtype="string"), lookup, layers.Embedding(4, 2), layers.Flatten(), head()]
+        [
+            keras.Input((1,), dtype="string"),
+            lookup,
+            layers.Embedding(4, 2),
+            layers.Flatten(),
+            head(),
+        ]
     )
 
 
@@ -91,7 +112,12 @@ def batched(*arrays, size=BATCH):
 
 
 def workload(model, rows, **options):
-    keys = {"loss": "binary_crossentropy", "batch_size": BATCH, "shuffle": False, "validation": rows} | options
+    keys = {
+        "loss": "binary_crossentropy",
+        "batch_size": BATCH,
+        "shuffle": False,
+        "validation": rows,
+    } | options
     return hpo.Workload(model, rows, **keys)
 
 
@@ -108,8 +134,18 @@ def train(trainer, *jobs):
 
 
 MODELS = {
-    "dropout, batch norm, penalties, frozen, weighted": (regularised, (X, Y, WEIGHTS), Mode.LOOP, None),
-    "dict inputs, shared table": (lambda: two_inputs(True), ({"x": X, "ids": IDS}, Y), Mode.LOOP, None),
+    "dropout, batch norm, penalties, frozen, weighted": (
+        regularised,
+        (X, Y, WEIGHTS),
+        Mode.LOOP,
+        None,
+    ),
+    "dict inputs, shared table": (
+        lambda: two_inputs(True),
+        ({"x": X, "ids": IDS}, Y),
+        Mode.LOOP,
+        None,
+    ),
     "list inputs": (lambda: two_inputs(False), ([X, IDS], Y), Mode.LOOP, None),
     "subclassed, tied": (Tied, (IDS, Y), Mode.LOOP, "is also read whole"),
     "masked sequences": (masked, (IDS, (IDS[..., None] % 2).astype("float32")), Mode.LOOP, None),
@@ -125,9 +161,11 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_a_trial_matches_fit(name):
     build, rows, mode, note = MODELS[name]
-    loss = {"a": "mse", "b": "binary_crossentropy"} if build is two_outputs else "binary_crossentropy"
+    loss = (
+        {"a": "mse", "b": "binary_crossentropy"} if build is two_outputs else "binary_crossentropy"
+    )
     said = []
-    trainer = Trainer(workload(build, rows, loss=loss), None, 0, said.append)
+    trainer = Engine(workload(build, rows, loss=loss), None, 0, said.append)
     (outcome,) = train(trainer)
     assert train(trainer) == [outcome]
     assert trainer.mode is mode
@@ -138,13 +176,17 @@ def test_a_trial_matches_fit(name):
     model(trainer.feed.sample[0])
     for variable, value in zip(model.trainable_variables, trainer.network.start(3)[0], strict=True):
         np.testing.assert_array_equal(variable, value)
-    for variable, value in zip(model.non_trainable_variables, trainer.network.start(3)[1], strict=True):
+    for variable, value in zip(
+        model.non_trainable_variables, trainer.network.start(3)[1], strict=True
+    ):
         variable.assign(value)
     model.compile(hpo.keras_optimizer(hpo.parse(CONFIG)), loss, jit_compile=mode is Mode.LOOP)
     if isinstance(rows, tuple):
         x, y, weights = keras.utils.unpack_x_y_sample_weight(rows)
         x = tf.constant(x) if name == "strings" else x
-        model.fit(x, y, BATCH, STEPS * BATCH // ROWS, sample_weight=weights, shuffle=False, verbose=0)
+        model.fit(
+            x, y, BATCH, STEPS * BATCH // ROWS, sample_weight=weights, shuffle=False, verbose=0
+        )
     else:
         model.fit(rows, epochs=STEPS // len(rows), shuffle=False, verbose=0)
     losses = []
@@ -159,7 +201,7 @@ def test_any_keras_metric_with_weights_and_masks():
     build, rows, *_ = MODELS["masked sequences"]
     weighted = (*rows, np.tile(WEIGHTS[:, None], 5))
     keys = {"weighted_metrics": ["accuracy", keras.metrics.AUC(name="auc")]}
-    trainer = Trainer(workload(build, weighted, **keys), "accuracy", 3, print)
+    trainer = Engine(workload(build, weighted, **keys), "accuracy", 3, print)
     (outcome,) = train(trainer, job(block(rate=0)))
     keras.utils.set_random_seed(3)
     model = build()
@@ -168,15 +210,15 @@ def test_any_keras_metric_with_weights_and_masks():
     scores = model.evaluate(x, y, BATCH, sample_weight=weights, verbose=0, return_dict=True)
     assert outcome.value == pytest.approx(scores["accuracy"])
     with pytest.raises(hpo.InputError, match=r"no metric called acuracy\. Did you mean accuracy"):
-        Trainer(workload(build, weighted, **keys), "acuracy", 0, print)
+        Engine(workload(build, weighted, **keys), "acuracy", 0, print)
 
 
 def test_a_dataset_that_does_not_fit_is_streamed_with_the_same_result(monkeypatch):
     given = workload(plain, batched(X, Y), validation=(X, Y))
-    kept = train(Trainer(given, None, 0, print))
+    kept = train(Engine(given, None, 0, print))
     monkeypatch.setattr(feed, "memory_budget", lambda: 100)
     said = []
-    trainer = Trainer(given, None, 0, said.append)
+    trainer = Engine(given, None, 0, said.append)
     assert train(trainer) == train(trainer) == kept
     assert ["do not fit in memory" in text for text in said] == [True]
 
@@ -184,18 +226,22 @@ def test_a_dataset_that_does_not_fit_is_streamed_with_the_same_result(monkeypatc
 def test_batches_of_varying_length():
     def build():
         table = layers.Embedding(30, 4)
-        return keras.Sequential([keras.Input((None,), dtype="int64"), table, layers.GlobalAveragePooling1D(), head()])
+        return keras.Sequential(
+            [keras.Input((None,), dtype="int64"), table, layers.GlobalAveragePooling1D(), head()]
+        )
 
     ragged = tf.data.Dataset.from_tensor_slices((IDS, Y, np.arange(ROWS) // 8 % 5 + 1))
     rows = ragged.map(lambda ids, y, length: (ids[:length], y)).padded_batch(8)
-    trainer = Trainer(workload(build, rows, metrics=["accuracy"]), "accuracy", 0, print)
-    (outcome,) = train(trainer, job(unseen=True))
+    trainer = Engine(workload(build, rows, metrics=["accuracy"]), "accuracy", 0, print)
+    (outcome,) = train(trainer, job(holdout=True))
     assert (outcome.state, len(outcome.groups)) == ("complete", 4)
 
 
 @pytest.fixture(scope="module")
 def trainer():
-    return Trainer(workload(plain, (X, X[:, :1] * 10), loss="mse", validation=(X, Y)), None, 0, print)
+    return Engine(
+        workload(plain, (X, X[:, :1] * 10), loss="mse", validation=(X, Y)), None, 0, print
+    )
 
 
 def test_the_search_never_sees_the_verdicts_rows(trainer):
@@ -203,27 +249,35 @@ def test_the_search_never_sees_the_verdicts_rows(trainer):
         return {tuple(row) for batch in batches for row in np.asarray(batch[0])}
 
     validation = trainer.feed.validation
-    search, unseen = (rows(batches_in(half)) for half in (validation.search, validation.unseen))
-    assert len(search) == len(unseen) == len(search | unseen) / 2 == ROWS / 2
+    search, holdout = (rows(batches_in(half)) for half in (validation.search, validation.holdout))
+    assert len(search) == len(holdout) == len(search | holdout) / 2 == ROWS / 2
 
 
 def test_new_numbers_and_schedules_compile_nothing(trainer):
     cosine = "cosine_decay_learning_rate { total_steps: 12 warmup_steps: 2 }"
-    texts = [CONFIG, block("momentum", 0.001), f"momentum_optimizer {{ learning_rate {{ {cosine} }} }}"]
+    texts = [
+        CONFIG,
+        block("momentum", 0.001),
+        f"momentum_optimizer {{ learning_rate {{ {cosine} }} }}",
+    ]
     assert len({train(trainer, job(text, seed))[0].value for text in texts for seed in (1, 2)}) == 6
     assert [loop.run.experimental_get_tracing_count() for loop in trainer._loops.values()] == [1]
 
 
 def test_a_trial_behind_its_limits_stops(trainer):
     (outcome,) = train(trainer, job(limits=Limits([1, STEPS], [0.0])))
-    assert (outcome.state, outcome.value, [step for step, _ in outcome.curve]) == ("stopped", None, [STEPS // 2])
+    assert (outcome.state, outcome.value, [step for step, _ in outcome.curve]) == (
+        "stopped",
+        None,
+        [STEPS // 2],
+    )
 
 
 def test_divergence_ends_a_trial_at_once():
     def build():
         return keras.Sequential([keras.Input((6,)), layers.Dense(1)])
 
-    trainer = Trainer(workload(build, (X, Y), loss="mse"), None, 0, print)
+    trainer = Engine(workload(build, (X, Y), loss="mse"), None, 0, print)
     (outcome,) = train(trainer, dataclasses.replace(job(block("momentum", 1e6)), steps=100_000))
     assert (outcome.state, outcome.value) == ("diverged", None)
     assert int(outcome.reason.split()[-1]) < 20
@@ -247,7 +301,7 @@ class OwnStep(keras.Sequential):
 )
 def test_mistakes_are_named(model, rows, message):
     with pytest.raises(hpo.InputError, match=message):
-        train(Trainer(workload(model, rows), None, 0, print))
+        train(Engine(workload(model, rows), None, 0, print))
 
 
 @pytest.mark.parametrize("jit", [False, True])

@@ -16,17 +16,26 @@ from hpo.optim.lowering import plan_of
 
 RNG = np.random.default_rng(0)
 # Some ids come many times in a batch, some once an epoch, and some never.
-ROWS = (RNG.random((200, 3)) ** 4 * 150).astype("int32"), RNG.normal(size=(200, 1)).astype("float32")
+ROWS = (
+    (RNG.random((200, 3)) ** 4 * 150).astype("int32"),
+    RNG.normal(size=(200, 1)).astype("float32"),
+)
 BETAS = [(0.9, 0.999), (0.5, 0.9), (0.0, 0.999), (0.99, 0.0)]
 CONFIGS = {
-    "easyrec": lambda a, b: hpo.Config(block("adamw", 0.001, f"beta1: {a} beta2: {b} weight_decay: 0.001")),
-    "keras": lambda a, b: hpo.Config(keras_block("AdamW", {"beta_1": a, "beta_2": b, "epsilon": 0.01}), "keras"),
+    "easyrec": lambda a, b: hpo.Config(
+        block("adamw", 0.001, f"beta1: {a} beta2: {b} weight_decay: 0.001")
+    ),
+    "keras": lambda a, b: hpo.Config(
+        keras_block("AdamW", {"beta_1": a, "beta_2": b, "epsilon": 0.01}), "keras"
+    ),
 }
 
 
 def build():
     table = layers.Embedding(200, 3)
-    return keras.Sequential([keras.Input((3,), dtype="int32"), table, layers.Flatten(), layers.Dense(1)])
+    return keras.Sequential(
+        [keras.Input((3,), dtype="int32"), table, layers.Flatten(), layers.Dense(1)]
+    )
 
 
 @pytest.mark.parametrize(

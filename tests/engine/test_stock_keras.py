@@ -27,28 +27,55 @@ def scheduled(name, **kwargs):
 
 CASES = [
     ("SGD", {"momentum": 0.8, "nesterov": True, "weight_decay": 0.5}),
-    ("SGD", {"clipvalue": 0.01} | scheduled("PiecewiseConstantDecay", boundaries=[2, 4], values=[0.3, 0.2, 0.1])),
-    ("Adam", scheduled("CosineDecay", initial_learning_rate=0.001, decay_steps=5, warmup_target=0.05, warmup_steps=3)),
+    (
+        "SGD",
+        {"clipvalue": 0.01}
+        | scheduled("PiecewiseConstantDecay", boundaries=[2, 4], values=[0.3, 0.2, 0.1]),
+    ),
+    (
+        "Adam",
+        scheduled(
+            "CosineDecay",
+            initial_learning_rate=0.001,
+            decay_steps=5,
+            warmup_target=0.05,
+            warmup_steps=3,
+        ),
+    ),
     ("Adam", {"learning_rate": 0.02, "amsgrad": True, "beta_2": 0.5, "clipnorm": 0.05}),
     (
         "AdamW",
-        {"weight_decay": 0.7} | scheduled("CosineDecayRestarts", initial_learning_rate=0.05, first_decay_steps=2),
+        {"weight_decay": 0.7}
+        | scheduled("CosineDecayRestarts", initial_learning_rate=0.05, first_decay_steps=2),
     ),
     ("Adagrad", {"learning_rate": 0.1, "initial_accumulator_value": 1e-4, "epsilon": 1e-3}),
     ("Adagrad", {"learning_rate": 0.1, "initial_accumulator_value": 1e-4, "weight_decay": 0.5}),
-    ("RMSprop", scheduled("ExponentialDecay", initial_learning_rate=0.02, decay_steps=3, decay_rate=0.5)),
+    (
+        "RMSprop",
+        scheduled("ExponentialDecay", initial_learning_rate=0.02, decay_steps=3, decay_rate=0.5),
+    ),
     ("RMSprop", {"learning_rate": 0.01, "momentum": 0.6, "centered": True, "global_clipnorm": 0.1}),
-    ("Nadam", {"beta_1": 0.8} | scheduled("InverseTimeDecay", initial_learning_rate=0.02, decay_steps=3, decay_rate=1)),
+    (
+        "Nadam",
+        {"beta_1": 0.8}
+        | scheduled("InverseTimeDecay", initial_learning_rate=0.02, decay_steps=3, decay_rate=1),
+    ),
     (
         "Lion",
-        {"weight_decay": 0.5} | scheduled("PolynomialDecay", initial_learning_rate=0.02, decay_steps=3, cycle=True),
+        {"weight_decay": 0.5}
+        | scheduled("PolynomialDecay", initial_learning_rate=0.02, decay_steps=3, cycle=True),
     ),
 ]
 
 
 def build():
     return keras.Sequential(
-        [keras.Input((4,), dtype="int32"), layers.Embedding(50, 3), layers.Flatten(), layers.Dense(1)]
+        [
+            keras.Input((4,), dtype="int32"),
+            layers.Embedding(50, 3),
+            layers.Flatten(),
+            layers.Dense(1),
+        ]
     )
 
 
@@ -63,7 +90,9 @@ def engine():
         loop = Loop(network, plan, Mode.LOOP, False, False)
         state, dials = loop.start(network.start(0), [plan])
         (segment,) = feed.segments(0, (STEPS,))
-        return network.start(0)[0], loop.weights(loop.advance(state, dials, [plan], segment, 0)[0], 0)[0]
+        return network.start(0)[0], loop.weights(
+            loop.advance(state, dials, [plan], segment, 0)[0], 0
+        )[0]
 
     return train
 
@@ -86,7 +115,9 @@ def test_an_export_trains_in_stock_keras_as_in_the_trial(engine, index):
 @pytest.mark.parametrize("optimizer", ["adam", "adam_weight_decay"])
 def test_zoos_rules_follow_their_formulas(optimizer):
     schedule = "default { lr: 0.1 }" if optimizer == "adam" else "constant { lr: 0.1 total: 9 }"
-    ours = hpo.keras_optimizer(hpo.parse(f"{optimizer} {{ learning_rate {{ {schedule} }} weight_decay: 0.3 }}", "zoo"))
+    ours = hpo.keras_optimizer(
+        hpo.parse(f"{optimizer} {{ learning_rate {{ {schedule} }} weight_decay: 0.3 }}", "zoo")
+    )
     w, m, v = np.array([1.0, -2.0]), 0, 0
     variable = keras.Variable(w, dtype="float32")
     for t, g in enumerate(np.array([[0.5, 0.1], [-1, 0.2], [0.3, 0]], "float32"), 1):

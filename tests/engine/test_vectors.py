@@ -26,7 +26,10 @@ class Linear(keras.Model):
     def __init__(self, width, wide):
         super().__init__()
         self.dense = self.add_weight((4,), name="dense")
-        self.tables = [keras.layers.Embedding(5, width, name=name) for name in ["embedding", "wide"][: 1 + wide]]
+        self.tables = [
+            keras.layers.Embedding(5, width, name=name)
+            for name in ["embedding", "wide"][: 1 + wide]
+        ]
 
     def call(self, x):
         looked_up = sum(ops.sum(table(x["ids"]) * x["values"]) for table in self.tables)
@@ -42,8 +45,12 @@ def rows_of(case):
     steps = case["steps"]
     x = {
         "dense_grad": np.array([step["dense_grad"] for step in steps], "float32"),
-        "ids": np.array([np.pad(step["ids"], (0, IDS - len(step["ids"])), "edge") for step in steps], "int32"),
-        "values": np.array([np.pad(s["values"], ((0, IDS - len(s["ids"])), (0, 0))) for s in steps], "float32"),
+        "ids": np.array(
+            [np.pad(step["ids"], (0, IDS - len(step["ids"])), "edge") for step in steps], "int32"
+        ),
+        "values": np.array(
+            [np.pad(s["values"], ((0, IDS - len(s["ids"])), (0, 0))) for s in steps], "float32"
+        ),
     }
     return x, np.zeros(len(steps), "float32")
 
@@ -54,7 +61,9 @@ def config_of(case):
     if "model" not in case:
         return hpo.Config(case["config"])
     model = "WideAndDeep" if case["model"] == "wide_and_deep" else "DeepFM"
-    return hpo.Config(f"train_config {{ {case['config']} }} model_config {{ model_class: '{model}' }}")
+    return hpo.Config(
+        f"train_config {{ {case['config']} }} model_config {{ model_class: '{model}' }}"
+    )
 
 
 def form_of(case):
@@ -62,7 +71,11 @@ def form_of(case):
 
 
 def listed(weights):
-    return [np.array(weights[name], "float32") for name in ("dense", "embedding", "wide") if name in weights]
+    return [
+        np.array(weights[name], "float32")
+        for name in ("dense", "embedding", "wide")
+        if name in weights
+    ]
 
 
 def assert_weights(got, step):
@@ -72,7 +85,9 @@ def assert_weights(got, step):
 
 def workload_of(case):
     model = functools.partial(Linear, *form_of(case))
-    return hpo.Workload(model, rows_of(case), rows_of(case), output_itself, batch_size=1, shuffle=False)
+    return hpo.Workload(
+        model, rows_of(case), rows_of(case), output_itself, batch_size=1, shuffle=False
+    )
 
 
 LOOPS = {}
@@ -90,7 +105,9 @@ def test_the_engine_matches(case):
         assert_weights(loop.weights(state, 0)[0], case["steps"][done + 1])
 
 
-@pytest.mark.skipif(not backend.HAS_PLAIN_GRAPHS, reason="fit gives sparse gradients on TensorFlow only")
+@pytest.mark.skipif(
+    not backend.HAS_PLAIN_GRAPHS, reason="fit gives sparse gradients on TensorFlow only"
+)
 @every_case
 def test_keras_optimizer_matches(case):
     (x, y), model = rows_of(case), Linear(*form_of(case))
@@ -103,9 +120,13 @@ def test_keras_optimizer_matches(case):
         assert_weights(model.get_weights(), step)
 
 
-@pytest.mark.parametrize("case", VECTORS["schedule_cases"] + KERAS_V2["schedule_cases"], ids=lambda case: case["name"])
+@pytest.mark.parametrize(
+    "case", VECTORS["schedule_cases"] + KERAS_V2["schedule_cases"], ids=lambda case: case["name"]
+)
 def test_schedules_match_inside_a_graph(case):
     text = f"adam_optimizer {{ learning_rate {{ {case.get('config')} }} }}"
     schedule = schedule_of(config_of(case).message if "class_name" in case else hpo.parse(text))
-    rates = backend.compiled(lambda steps: schedule(ops, steps), False)(ops.convert_to_tensor(case["steps"], "float32"))
+    rates = backend.compiled(lambda steps: schedule(ops, steps), False)(
+        ops.convert_to_tensor(case["steps"], "float32")
+    )
     np.testing.assert_allclose(rates, case["lr"], rtol=1e-5, atol=1e-6 * max(case["lr"]))

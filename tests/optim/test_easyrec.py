@@ -20,7 +20,9 @@ def test_rates_match_easyrec(case):
 
 
 def test_learning_rates_starts_at_step_0():
-    message = hpo.parse(scheduled("poly_decay_learning_rate { learning_rate_base: 1 total_steps: 4 power: 1 }"))
+    message = hpo.parse(
+        scheduled("poly_decay_learning_rate { learning_rate_base: 1 total_steps: 4 power: 1 }")
+    )
     assert hpo.learning_rates(message, steps=6).tolist() == [1, 0.75, 0.5, 0.25, 0, 0]
 
 
@@ -45,7 +47,10 @@ def test_what_easyrec_rejects_is_refused(case):
         (block(rate=-1), "learning_rate is -1. It cannot be negative"),
         (block(rate="nan"), "Use a finite number"),
         (block("momentum", numbers="momentum_optimizer_value: 1.1"), "at most 1"),
-        (scheduled("cosine_decay_learning_rate { learning_rate_base: 1e-5 }"), "Lower warmup_learning_rate"),
+        (
+            scheduled("cosine_decay_learning_rate { learning_rate_base: 1e-5 }"),
+            "Lower warmup_learning_rate",
+        ),
     ],
 )
 def test_refusals_give_the_reason(text, message):
@@ -54,7 +59,11 @@ def test_refusals_give_the_reason(text, message):
 
 
 def test_ftrl_may_reach_a_rate_of_0_only_after_the_run():
-    poly = hpo.Config(scheduled("poly_decay_learning_rate { learning_rate_base: 1 total_steps: 50 power: 1 }", "ftrl"))
+    poly = hpo.Config(
+        scheduled(
+            "poly_decay_learning_rate { learning_rate_base: 1 total_steps: 50 power: 1 }", "ftrl"
+        )
+    )
     assert plan_of(poly, 50).updates[0].rule == "ftrl"
     with pytest.raises(hpo.InputError, match="the rate is 0 at step 50"):
         plan_of(poly, 51)
@@ -63,11 +72,20 @@ def test_ftrl_may_reach_a_rate_of_0_only_after_the_run():
 @pytest.mark.parametrize(
     ("text", "found"),
     [
-        (scheduled("exponential_decay_learning_rate { decay_steps: 1000 }"), "the decay never fires"),
+        (
+            scheduled("exponential_decay_learning_rate { decay_steps: 1000 }"),
+            "the decay never fires",
+        ),
         (scheduled("exponential_decay_learning_rate { decay_steps: 999 }"), None),
         (scheduled("cosine_decay_learning_rate { }"), "the warm-up outlasts the run"),
-        (scheduled("cosine_decay_learning_rate { total_steps: 500 warmup_steps: 0 }"), "ends early"),
-        (scheduled("cosine_decay_learning_rate { total_steps: 5000 warmup_steps: 0 }"), "ends late"),
+        (
+            scheduled("cosine_decay_learning_rate { total_steps: 500 warmup_steps: 0 }"),
+            "ends early",
+        ),
+        (
+            scheduled("cosine_decay_learning_rate { total_steps: 5000 warmup_steps: 0 }"),
+            "ends late",
+        ),
         (scheduled("manual_step_learning_rate { schedule { step: 1000 } }"), "never fire"),
         (block() + " embedding_learning_rate_multiplier: 100", "Adam divides it out"),
         (block("momentum") + " embedding_learning_rate_multiplier: 100", None),
@@ -82,5 +100,8 @@ def test_a_rescaled_schedule_keeps_its_shape(write):
     space, rng = hpo.Space.load(write("space.yaml", "steps: 20000")), np.random.default_rng(0)
     for _ in range(100):
         config = space.config(space.random(rng))
-        long, short = hpo.learning_rates(config, 20000), hpo.learning_rates(shortened(config, 20000, 2000), 2000)
+        long, short = (
+            hpo.learning_rates(config, 20000),
+            hpo.learning_rates(shortened(config, 20000, 2000), 2000),
+        )
         assert np.abs(short - long[::10]).mean() < 0.01 * long.max()

@@ -30,10 +30,15 @@ def write_events(folder, points):
 
 @pytest.mark.parametrize("form", ["lines", "events"])
 def test_a_file_that_is_cut_anywhere_gives_each_value_once(tmp_path, form):
-    wanted, path = [(step * step, step / 8) for step in range(1, 9)], tmp_path / "live" / "events.out.tfevents"
+    wanted, path = (
+        [(step * step, step / 8) for step in range(1, 9)],
+        tmp_path / "live" / "events.out.tfevents",
+    )
     write_events(path.parent, wanted)
     if form == "lines":
-        path.write_text("\n".join(json.dumps({"step": step, "auc": value}) for step, value in wanted))
+        path.write_text(
+            "\n".join(json.dumps({"step": step, "auc": value}) for step, value in wanted)
+        )
     whole, rng = path.read_bytes(), random.Random(0)
     for _ in range(20):
         source = JsonFile("auc", path) if form == "lines" else Events("auc", path.parent)
@@ -65,7 +70,12 @@ def test_json_gives_the_validation_loss(write, text):
 
 def test_json_steps_may_start_again_in_each_epoch(write):
     records = [{"epoch": epoch, "step": step, "auc": 1} for epoch in range(2) for step in (5, 10)]
-    assert [step for step, _ in values(JsonFile("auc", write("m.json", json.dumps(records))))] == [5, 10, 15, 20]
+    assert [step for step, _ in values(JsonFile("auc", write("m.json", json.dumps(records))))] == [
+        5,
+        10,
+        15,
+        20,
+    ]
 
 
 def test_the_folder_of_an_event_file_tells_validation_from_training(tmp_path):

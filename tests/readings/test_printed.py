@@ -17,7 +17,11 @@ from hpo.readings.tracker import Goal, Tracker
 def read(output, metric="loss", regex=None, pick="last", sign=1, decimal="", **job):
     """The outcome of a run that printed this, or None if the metric was not in it."""
     source = Printed(metric, regex, needs_every_value=pick == "best")
-    tracker = Tracker(Job("0", "", None, 100, 0, Path(), **job), lambda *_: None, Goal(metric, sign, pick, decimal))
+    tracker = Tracker(
+        Job("0", "", None, 100, 0, Path(), **job),
+        lambda *_: None,
+        Goal(metric, sign, pick, decimal),
+    )
     for chunk in [output] if isinstance(output, str) else output:
         for reading in source.take(chunk.encode()):
             tracker.add(reading)
@@ -104,7 +108,9 @@ def test_the_value_that_is_meant_is_read(output, metric, value):
     assert read(output, metric).value == pytest.approx(value)
 
 
-@pytest.mark.parametrize("output", ["auc_top: 0.7 gauc = 0.6", "auc: 12:30:01 auc = 3/4 auc: 1.2.3 auc: 5ms"])
+@pytest.mark.parametrize(
+    "output", ["auc_top: 0.7 gauc = 0.6", "auc: 12:30:01 auc = 3/4 auc: 1.2.3 auc: 5ms"]
+)
 def test_other_names_and_other_things_than_numbers_are_not_read(output):
     assert read(output, "auc") is None
 
@@ -116,8 +122,14 @@ def test_other_names_and_other_things_than_numbers_are_not_read(output):
         ("task1: loss=0.7\ntask2: loss=0.8", ["task1", "task2"]),
         ("loss: 0.7 - loss: 0.8", ["loss: 0.7 - loss: 0.8"]),
         ("loss: 0.7\nbest val loss: 0.6", ["loss: 0.7", "best val loss"]),
-        (CAFFE + "Iteration 100, Testing net (#1)\n  Test net output #0: loss = 0.6", ["= 0.4", "= 0.6"]),
-        ("val loss: 2.3\n" + "train loss: 0.5\n" * 9, ["only early", "val loss: 2.3", "train loss: 0.5"]),
+        (
+            CAFFE + "Iteration 100, Testing net (#1)\n  Test net output #0: loss = 0.6",
+            ["= 0.4", "= 0.6"],
+        ),
+        (
+            "val loss: 2.3\n" + "train loss: 0.5\n" * 9,
+            ["only early", "val loss: 2.3", "train loss: 0.5"],
+        ),
         ("loss: 1,234", ["decimal comma", "loss: 1,234", "metric.decimal"]),
     ],
 )
@@ -151,10 +163,18 @@ def test_a_number_in_any_locale_is_read_as_itself(seed):
     for _ in range(50):
         value = round(rng.choice([-1, 1]) * 10 ** rng.uniform(-3, 8), rng.choice([1, 2, 4]))
         english = f"{value:,.4f}"
-        spellings = [f"{value}", f"{value:e}", english, english.replace(",", "_"), f"{value:.4f}".replace(".", ",")]
+        spellings = [
+            f"{value}",
+            f"{value:e}",
+            english,
+            english.replace(",", "_"),
+            f"{value:.4f}".replace(".", ","),
+        ]
         spellings += [english.translate({ord(","): mark, ord("."): ","}) for mark in ".\u00a0"]
         for spelling in spellings:
-            line = rng.choice(["loss: {}", "loss={}, lr=1", "'loss': '{}'", "loss = {}."]).format(spelling)
+            line = rng.choice(["loss: {}", "loss={}, lr=1", "'loss': '{}'", "loss = {}."]).format(
+                spelling
+            )
             assert read(line).value == pytest.approx(value, rel=1e-6), line
             assert number(spelling).value == pytest.approx(value, rel=1e-6)
 
@@ -162,12 +182,21 @@ def test_a_number_in_any_locale_is_read_as_itself(seed):
 @pytest.mark.parametrize(
     ("lines", "steps"),
     [
-        (["step 1,500", "global_step: 2,000", "Iteration 2500,", "{'step': '3000',"], [1500, 2000, 2500, 3000]),
-        (["epoch 0 step 50", "epoch 0 step 100", "epoch 1 step 50", "epoch 1 step 100"], [50, 100, 150, 200]),
+        (
+            ["step 1,500", "global_step: 2,000", "Iteration 2500,", "{'step': '3000',"],
+            [1500, 2000, 2500, 3000],
+        ),
+        (
+            ["epoch 0 step 50", "epoch 0 step 100", "epoch 1 step 50", "epoch 1 step 100"],
+            [50, 100, 150, 200],
+        ),
         (["step 50", "step 100", "step 50", "step 100"], [50, 100, 150, 200]),
         (["epoch 1 step 100", "epoch 2 step 100", "epoch 3 step 100"], [100, 200, 300]),
         (["Epoch 1/2\nstep 50/120", "step 100/120", "Epoch 2/2\nstep 50/120"], [50, 100, 170]),
-        (["epoch 0 step 50", "epoch 0 step 100", "epoch 1 step 100", "epoch 1 step 150"], [50, 100, 100, 150]),
+        (
+            ["epoch 0 step 50", "epoch 0 step 100", "epoch 1 step 100", "epoch 1 step 150"],
+            [50, 100, 100, 150],
+        ),
         (["step 50", "step 100", "eval step 1 n=1\neval step 150 n=1\nstep 150"], [50, 100, 150]),
         (["schedule { step: 900 }\nschedule { step: 1200 }\nstep 10", "step 20"], [10, 20]),
         (["step 50", "Step 3/3: saving\nseconds per step: 2,"], [50, 50]),
@@ -206,8 +235,13 @@ def test_a_regex_may_name_its_step():
 def test_a_flood_of_lines_keeps_the_value_that_counts_and_a_bounded_curve(monkeypatch, pick):
     monkeypatch.setattr(printed, "LINES_READ_IN_FULL", 100)
     values = [round(2 + math.sin(step), 4) for step in range(1, 10_001)]
-    lines = [f"step {step} val_loss = {value:.4f}\nstep {step} loss = 0.1\n" for step, value in enumerate(values, 1)]
-    outcome = read(["".join(lines[start : start + 500]) for start in range(0, len(lines), 500)], pick=pick)
+    lines = [
+        f"step {step} val_loss = {value:.4f}\nstep {step} loss = 0.1\n"
+        for step, value in enumerate(values, 1)
+    ]
+    outcome = read(
+        ["".join(lines[start : start + 500]) for start in range(0, len(lines), 500)], pick=pick
+    )
     assert outcome.value == (values[-1] if pick == "last" else min(values))
     assert outcome.curve[-1] == (10_000, values[-1])
     assert len(outcome.curve) <= 2000
@@ -216,9 +250,29 @@ def test_a_flood_of_lines_keeps_the_value_that_counts_and_a_bounded_curve(monkey
 @pytest.mark.parametrize("seed", range(10))
 def test_any_text_gives_a_value_an_input_error_or_nothing(seed):
     rng = random.Random(seed)
-    parts = ["loss", "val", "best", "step", "epoch", "_", " ", ": ", "=", ",", ".", "'", "(", ")", "/", "\n", "nan"]
+    parts = [
+        "loss",
+        "val",
+        "best",
+        "step",
+        "epoch",
+        "_",
+        " ",
+        ": ",
+        "=",
+        ",",
+        ".",
+        "'",
+        "(",
+        ")",
+        "/",
+        "\n",
+        "nan",
+    ]
     for _ in range(300):
-        output = "".join(rng.choice([*parts, str(rng.randrange(2000)), "loss=1"]) for _ in range(30))
+        output = "".join(
+            rng.choice([*parts, str(rng.randrange(2000)), "loss=1"]) for _ in range(30)
+        )
         try:
             outcome = read(output)
         except InputError as error:

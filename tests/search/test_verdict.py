@@ -13,9 +13,9 @@ import hpo
 from hpo.job import Outcome
 from hpo.optim.neighbours import factor_for, neighbour
 from hpo.search.confirm import Budget, confirm
+from hpo.search.records import Record
 from hpo.search.verdict import judge
 from hpo.space.spec import Confirm
-from hpo.study.store import Record
 
 STUDIES = 1000
 
@@ -24,14 +24,19 @@ def study(rng, trials, gain, rows):
     """A run's noise has a deviation of 1. `rows` is the share of its variance that comes from the choice of rows."""
     by_group = {}
 
-    def outcome(number, unseen):
-        groups = by_group.setdefault((number, unseen), rng.normal(0, (rows * 20) ** 0.5, 20))
+    def outcome(number, holdout):
+        groups = by_group.setdefault((number, holdout), rng.normal(0, (rows * 20) ** 0.5, 20))
         groups = groups - gain * (number > 0) + rng.normal(0, (1 - rows) ** 0.5)
-        return Outcome("complete", groups.mean(), groups=list(groups) if rows and unseen else [])
+        return Outcome("complete", groups.mean(), groups=list(groups) if rows and holdout else [])
 
-    records = [Record(number, {}, ["change"] * number, [], outcome(number, False)) for number in range(trials)]
+    records = [
+        Record(number, {}, ["change"] * number, [], outcome(number, False))
+        for number in range(trials)
+    ]
     budget = Budget.of(trials, Confirm())
-    return confirm(store_of(records), budget, lambda runs: [outcome(r.record.number, r.unseen) for r in runs])
+    return confirm(
+        store_of(records), budget, lambda runs: [outcome(r.record.number, r.holdout) for r in runs]
+    )
 
 
 def store_of(records, seed=0):
@@ -54,7 +59,10 @@ def test_chance_gives_improved_in_at_most_one_study_in_twenty(trials, rows):
 @pytest.mark.parametrize(("trials", "rows"), [(12, 0), (60, 0), (60, 0.3)])
 def test_a_gain_of_three_deviations_is_found(trials, rows):
     rng = np.random.default_rng(0)
-    assert sum(study(rng, trials, 3, rows)["verdict"] == "improved" for _ in range(STUDIES)) >= 0.8 * STUDIES
+    assert (
+        sum(study(rng, trials, 3, rows)["verdict"] == "improved" for _ in range(STUDIES))
+        >= 0.8 * STUDIES
+    )
 
 
 @pytest.mark.parametrize("digits", [2, 3, 12])
@@ -63,15 +71,20 @@ def test_a_trainer_that_seeds_itself_is_improved_by_chance_in_at_most_one_study_
     configs = [hpo.Config(block(rate=0.001 * (number + 1))) for number in range(12)]
 
     def outcome(config):
-        return Outcome("complete", round(random.Random(f"{seed} {config.text}").gauss(0.75, 0.003), digits))
+        return Outcome(
+            "complete", round(random.Random(f"{seed} {config.text}").gauss(0.75, 0.003), digits)
+        )
 
     def run(reruns):
-        return [outcome(neighbour(configs[r.record.number], factor_for(r.seed), [])) for r in reruns]
+        return [
+            outcome(neighbour(configs[r.record.number], factor_for(r.seed), [])) for r in reruns
+        ]
 
     verdicts = Counter()
     for seed in range(STUDIES):
         records = [
-            Record(number, {}, ["change"] * number, [], outcome(config)) for number, config in enumerate(configs)
+            Record(number, {}, ["change"] * number, [], outcome(config))
+            for number, config in enumerate(configs)
         ]
         verdicts[confirm(store_of(records, seed), Budget.of(12, Confirm()), run)["verdict"]] += 1
     assert verdicts["improved"] <= stats.binom.ppf(0.99, STUDIES, 0.05)
@@ -95,5 +108,8 @@ def test_confirmation_takes_about_a_fifth_of_the_budget():
     ],
 )
 def test_verdicts(baseline, finalist, sign, verdict):
-    sides = [[Outcome("complete" if value else "diverged", value) for value in side] for side in (baseline, finalist)]
+    sides = [
+        [Outcome("complete" if value else "diverged", value) for value in side]
+        for side in (baseline, finalist)
+    ]
     assert judge(*sides, sign)["verdict"] == verdict

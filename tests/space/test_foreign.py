@@ -55,7 +55,15 @@ SOLVER = 'base_lr: 0.01\nlr_policy: "step"\nstepsize: 5000\ngamma: 0.1\nmomentum
 
 
 def init(config, schema=None, message=None, source=None, steps=None):
-    write_space(Path(config), Path("space.yaml"), schema and str(schema), message, [], source and Path(source), steps)
+    write_space(
+        Path(config),
+        Path("space.yaml"),
+        schema and str(schema),
+        message,
+        [],
+        source and Path(source),
+        steps,
+    )
     return hpo.Space.load("space.yaml")
 
 
@@ -70,7 +78,9 @@ def trainer(write, tmp_path):
         (tmp_path / "demo").mkdir()
         write("demo/rates.proto", RATES)
         write("my.config", CONFIG)
-        return write("demo/trainer.proto", TRAINER.format(header, o="optional" * ("proto2" in header)))
+        return write(
+            "demo/trainer.proto", TRAINER.format(header, o="optional" * ("proto2" in header))
+        )
 
     return trainer
 
@@ -91,7 +101,9 @@ def test_init_then_check_on_the_corpus(write, path):
     def outside(text):
         places = [block.address for block in space.blocks if block.address]
         if places:
-            return apply(Tree(text), [Change(at, None) for at in places if len(at) == min(map(len, places))])
+            return apply(
+                Tree(text), [Change(at, None) for at in places if len(at) == min(map(len, places))]
+            )
         tuned = {"base_lr", *(name for name, _ in space.knobs())}
         return [line for line in text.splitlines() if line.partition(":")[0] not in tuned]
 
@@ -108,7 +120,9 @@ def test_init_then_check_on_the_corpus(write, path):
     assert samples(hpo.Space.load("space.yaml"), 3)
 
 
-@pytest.mark.parametrize("header", ['syntax = "proto2";', 'syntax = "proto3";', 'edition = "2023";'])
+@pytest.mark.parametrize(
+    "header", ['syntax = "proto2";', 'syntax = "proto3";', 'edition = "2023";']
+)
 def test_a_proto_gives_its_oneofs(trainer, header):
     space = init("my.config", trainer(header))
     assert {variant[0] for variant in space.blocks[0].knobs} == {"adam", "sgd"}
@@ -131,7 +145,15 @@ def test_a_proto_gives_its_oneofs(trainer, header):
 @pytest.mark.parametrize("form", ["descriptor set", "pb2", "pb2 without its import"])
 def test_descriptor_sets_and_generated_code_are_read_without_running(trainer, form):
     proto = trainer()
-    protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I.", "--python_out=.", "-oall.pb", "--include_imports"]
+    protoc = [
+        sys.executable,
+        "-m",
+        "grpc_tools.protoc",
+        "-I.",
+        "--python_out=.",
+        "-oall.pb",
+        "--include_imports",
+    ]
     subprocess.run([*protoc, "demo/trainer.proto", "demo/rates.proto"], check=True)
     generated = proto.with_name("trainer_pb2.py")
     generated.write_text("raise SystemExit\n" + generated.read_text())
@@ -157,7 +179,9 @@ def test_the_seeds_yield_a_space(write, seed, message, text, setting):
         assert setting in dict(space.knobs())
         assert len({config.text for config in samples(space)}) > 3
         assert setting in dict(
-            hpo.Space.load(write("bare.yaml", f"schema: {{proto: {path}, message: {message}}}")).knobs()
+            hpo.Space.load(
+                write("bare.yaml", f"schema: {{proto: {path}, message: {message}}}")
+            ).knobs()
         )
         return
     pytest.skip("../shared/seeds is absent")
@@ -174,30 +198,46 @@ def test_with_no_schema_only_fields_with_a_role_move(write):
     assert any(config.get("stepsize") < 500 for config in samples(space))
     short = shortened(space.base, 1000, 100)
     assert (short.get("max_iter"), short.get("stepsize"), short.get("iter_size")) == (100, 500, 1)
-    write("space.yaml", "config: solver.prototxt\nschema: text\nsearch: {iter_size: [2], lr_policy: [poly]}")
-    assert {(c.get("iter_size"), c.get("lr_policy")) for c in samples(hpo.Space.load("space.yaml"))} == {(2, "poly")}
+    write(
+        "space.yaml",
+        "config: solver.prototxt\nschema: text\nsearch: {iter_size: [2], lr_policy: [poly]}",
+    )
+    assert {
+        (c.get("iter_size"), c.get("lr_policy")) for c in samples(hpo.Space.load("space.yaml"))
+    } == {(2, "poly")}
 
 
 def test_a_schedules_rates_move_together(write):
     entries = "schedule { step: 5 learning_rate: .01 } schedule { step: 9 learning_rate: .001 }"
     manual = f"manual_step_learning_rate {{ initial_learning_rate: 0.1 {entries} }}"
     space = init(
-        write("od.config", f"train_config {{ optimizer {{ adam_optimizer {{ learning_rate {{ {manual} }} }} }} }}")
+        write(
+            "od.config",
+            f"train_config {{ optimizer {{ adam_optimizer {{ learning_rate {{ {manual} }} }} }} }}",
+        )
     )
     at = "train_config.optimizer.adam_optimizer.learning_rate.manual_step_learning_rate"
     for config in samples(space, 5):
         peak = config.get(f"{at}.initial_learning_rate")
-        assert config.get(f"{at}.schedule[:].learning_rate") == pytest.approx([peak / 10, peak / 100])
+        assert config.get(f"{at}.schedule[:].learning_rate") == pytest.approx(
+            [peak / 10, peak / 100]
+        )
 
 
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
         ("schema: {proto: demo/trainer.proto, message: Pipelin}", "Did you mean Pipeline"),
-        ("schema: {proto: demo/trainer.proto, message: Steps}", "Steps has none of the config's fields"),
+        (
+            "schema: {proto: demo/trainer.proto, message: Steps}",
+            "Steps has none of the config's fields",
+        ),
         ("schema: my.config", "holds no schema"),
         ("schema: demo/trainer.proto\nsearch: {mode: [QUICK]}", "the enum has no QUICK"),
-        ("schema: demo/trainer.proto\nsearch: {schedule: [manual]}", "no schedule is called manual"),
+        (
+            "schema: demo/trainer.proto\nsearch: {schedule: [manual]}",
+            "no schedule is called manual",
+        ),
         ("schema: text\nsearch: {optimizer: [sgd]}", "no optimizer is called sgd"),
         ("", "this is no EasyRec config"),
     ],
@@ -240,10 +280,16 @@ def test_nni_spaces_keep_their_meaning(write):
 
 def test_easyrec_spaces_keep_their_meaning(write):
     given = [
-        {"type": "Categorical", "name": "feature_config.features[:].embedding_dim", "candidates": ["16", "32"]},
+        {
+            "type": "Categorical",
+            "name": "feature_config.features[:].embedding_dim",
+            "candidates": ["16", "32"],
+        },
         {"type": "Integer", "name": "data_config.batch_size", "min_value": 1, "max_value": 2},
     ]
-    configs = samples(init(write("my.config", PIPELINE), source=write("hyper.json", json.dumps(given))))
+    configs = samples(
+        init(write("my.config", PIPELINE), source=write("hyper.json", json.dumps(given)))
+    )
     assert {tuple(config.get(given[0]["name"])) for config in configs} == {(16,) * 3, (32,) * 3}
     assert {config.get("data_config.batch_size") for config in configs} == {1, 2}
 
@@ -252,7 +298,10 @@ def test_easyrec_spaces_keep_their_meaning(write):
     ("given", "message"),
     [
         ('{"data_config.size": {"_type": "choice", "_value": [1]}}', "the config has no size"),
-        ('{"data_config.batch_size": {"_type": "normal", "_value": [1, 2]}}', "normal has no bounds"),
+        (
+            '{"data_config.batch_size": {"_type": "normal", "_value": [1, 2]}}',
+            "normal has no bounds",
+        ),
         ('{"${embedding}": {"_type": "choice", "_value": [1]}}', "0 fields of that name"),
         ('[{"name": "data_config.batch_size"}]', "cannot read"),
         ('{"param": {}}', "one trial's values"),

@@ -25,7 +25,11 @@ def run(space, trials, **options):
 
 
 def began():
-    return [line.split() for line in Path("began").read_text().splitlines()] if Path("began").exists() else []
+    return (
+        [line.split() for line in Path("began").read_text().splitlines()]
+        if Path("began").exists()
+        else []
+    )
 
 
 def values(folder=FOLDER):
@@ -45,7 +49,9 @@ def test_trials_is_a_total_and_a_resumed_study_equals_a_whole_one(project):
 
 def test_stock_optuna_opens_the_journal(project):
     result = run(project(), 8)
-    storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(FOLDER / "study.log")))
+    storage = optuna.storages.JournalStorage(
+        optuna.storages.journal.JournalFileBackend(str(FOLDER / "study.log"))
+    )
     study = optuna.load_study(study_name=None, storage=storage)
     assert (len(study.trials), study.best_value) == (8, result.trials["value"].min())
     assert "optimizer" in study.best_params
@@ -55,7 +61,9 @@ def test_kills_lose_and_repeat_nothing(project):
     space, rng, finished = project("trials: 30", SLOW), random.Random(0), {}
     for victim in ("coordinator", "worker", "coordinator", "coordinator"):
         before = len(began())
-        with subprocess.Popen([*CLI, "run", space], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        with subprocess.Popen(
+            [*CLI, "run", space], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ) as process:
             until(lambda before=before: len(began()) > before)
             time.sleep(rng.uniform(0, 0.15))
             if victim == "worker":
@@ -66,7 +74,12 @@ def test_kills_lose_and_repeat_nothing(project):
         assert not {int(name) for _, name in began()[before:]} & finished.keys()
         assert finished.items() <= values().items()
         finished = values()
-    assert run(space, 30).summary["trials"] == {"complete": 30, "stopped": 0, "diverged": 0, "failed": 0}
+    assert run(space, 30).summary["trials"] == {
+        "complete": 30,
+        "stopped": 0,
+        "diverged": 0,
+        "failed": 0,
+    }
 
 
 def test_a_second_run_is_refused_while_show_works(project):
@@ -93,14 +106,19 @@ def test_a_full_disk_stops_the_run_and_it_resumes_whole(project):
     def limited():
         resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))
 
-    assert "cannot write to studies/space: File too large" in cli("run", project(), status=1, preexec_fn=limited).stderr
+    assert (
+        "cannot write to studies/space: File too large"
+        in cli("run", project(), status=1, preexec_fn=limited).stderr
+    )
     kept = values()
     assert run("space.yaml", 20).summary["trials"]["complete"] == 20
     assert {} != kept.items() <= values().items()
 
 
 def test_a_native_abort_fails_one_trial(project):
-    objective = OBJECTIVE.replace("    peak =", '    if trial.dir.name == "2": __import__("os").abort()\n    peak =')
+    objective = OBJECTIVE.replace(
+        "    peak =", '    if trial.dir.name == "2": __import__("os").abort()\n    peak ='
+    )
     assert run(project("confirm: false", objective), 5).summary["trials"] == {
         "complete": 4,
         "stopped": 0,
@@ -143,7 +161,8 @@ def test_the_timeout_covers_confirmation(project):
 
 def test_proxy_runs_are_short_and_the_winner_is_judged_at_full_length(project):
     objective = OBJECTIVE.replace(
-        "    peak =", '    print(trial.steps, trial.config.steps, file=open("steps", "a"))\n    peak ='
+        "    peak =",
+        '    print(trial.steps, trial.config.steps, file=open("steps", "a"))\n    peak =',
     )
     result = run(project("proxy_steps: 10\nsearch: {schedule: cosine_decay}", objective), 6)
     assert Path("steps").read_text().splitlines() == ["10 10"] * 6 + ["100 100"] * 8

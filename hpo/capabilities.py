@@ -1,0 +1,67 @@
+"""The table of trainers, and what each can do. Other code asks that, and never which trainer it has."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What a trainer can do, as far as that is known before it has started.
+
+    Attributes:
+        reads_whole_config: It is handed the config's text and acts on any field, such as the input paths. Otherwise it
+            gets only the optimizer's maths, so the schema's maths must be known.
+        reports_own_progress: The user's code reports the metric and counts the steps. The baseline then runs first
+            and alone, to show which value is the metric and how long a run is.
+        leaves_files: Each trial has a folder with a log and checkpoints.
+        shares_a_process: Its trials are threads of one process, which share the data and the compiled code, and may be
+            stacked. One of them cannot be ended from outside. Otherwise each trial has a process to itself.
+        fingerprints_model: It takes a fingerprint of the model, so the user's source files need not be watched.
+        preloaded_modules: What a worker imports at once, while the coordinator still reads the data.
+    """
+
+    reads_whole_config: bool = True
+    reports_own_progress: bool = True
+    leaves_files: bool = True
+    shares_a_process: bool = False
+    fingerprints_model: bool = False
+    preloaded_modules: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class TrainerRow:
+    """One way to train.
+
+    Attributes:
+        trainer: Its subclass of `hpo.trainers.base.Trainer`, as `module:Class`.
+        capabilities: What it can do.
+        options: The other keys under `train` that it reads.
+    """
+
+    trainer: str
+    capabilities: Capabilities
+    options: tuple[str, ...]
+
+
+USERS_OWN_CODE = Capabilities()
+ENGINE = Capabilities(
+    reads_whole_config=False,
+    reports_own_progress=False,
+    leaves_files=False,
+    shares_a_process=True,
+    fingerprints_model=True,
+    preloaded_modules=("hpo.engine.training",),
+)
+
+_PROCESS_OPTIONS = ("trial_timeout", "keep")
+_TABLE_OPTIONS = (
+    *("label", "columns", "task", "categorical", "numeric", "ignore", "validation"),
+    *("model", "batch_size", "hidden", "embedding_dim", "stand_in", "stack"),
+)
+
+TRAINERS = {
+    "command": TrainerRow("hpo.trainers.command:CommandTrainer", USERS_OWN_CODE, _PROCESS_OPTIONS),
+    "python": TrainerRow("hpo.trainers.function:FunctionTrainer", USERS_OWN_CODE, _PROCESS_OPTIONS),
+    "keras": TrainerRow("hpo.trainers.engine:KerasTrainer", ENGINE, ("stack",)),
+    "data": TrainerRow("hpo.trainers.engine:TableTrainer", ENGINE, _TABLE_OPTIONS),
+}
+"""By the key under `train` that chooses each."""

@@ -1,0 +1,107 @@
+"""What the search knows of a study: its trials, what the baseline showed, and the result of confirmation."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from hpo.config.edit import Change
+from hpo.job import Extent, Outcome, Selection
+
+type Verdict = Literal["improved", "inconclusive", "keep_baseline", "unconfirmed"]
+
+
+@dataclass
+class Record:
+    """One search trial. Trial 0 is the baseline.
+
+    Attributes:
+        settings: Its point in the search space.
+        changes: What makes its config from the base config.
+        rates: Its learning rate at each tenth of the run, as a share of its peak.
+        outcome: None while it runs, and after it was interrupted.
+    """
+
+    number: int
+    settings: dict[str, Any]
+    changes: list[Change]
+    rates: list[float]
+    outcome: Outcome | None = None
+
+    @property
+    def value(self) -> float | None:
+        """Its metric, if it is complete."""
+        return self.outcome.value if self.outcome else None
+
+
+def ranked(records: Iterable[Record], sign: int) -> list[Record]:
+    """The complete trials, best first. The earlier of two equals comes first."""
+    complete = [record for record in records if record.value is not None]
+    return sorted(complete, key=lambda record: sign * (record.value or 0))
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What the baseline of a command or a function showed. Later runs are read by it, and held against it."""
+
+    selection: Selection | None = None
+    extent: Extent = Extent()
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A finalist against the baseline, over pairs of fresh runs.
+
+    Attributes:
+        gain: The mean gain in the metric's units. It is positive where the finalist is better.
+        interval: The confidence interval of the gain.
+        level: The interval's confidence.
+        baseline: The baseline's mean.
+        finalist: The finalist's mean.
+        seeds: The number of pairs.
+        unseen_rows: Whether the runs were scored on holdout rows, which the search never saw.
+    """
+
+    gain: float
+    interval: tuple[float, float]
+    level: float
+    baseline: float
+    finalist: float
+    seeds: int
+    unseen_rows: bool
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    """The verdict on a study, and what it rests on: either a comparison or a reason.
+
+    Attributes:
+        trials: How many trials had finished. The verdict lapses once more have.
+        trial: The number of the finalist that was tested, if one was.
+        runs: How many runs it took. A verdict of opt-hpo 0.1 does not say.
+    """
+
+    verdict: Verdict
+    comparison: Comparison | None = None
+    reason: str | None = None
+    trial: int | None = None
+    trials: int = 0
+    runs: int | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        """The flat form that a study stores, without the fields that are not set."""
+        fields = dataclasses.asdict(self)
+        comparison = fields.pop("comparison") or {}
+        if comparison:
+            comparison["interval"] = list(comparison["interval"])
+        present = {name: value for name, value in fields.items() if value is not None}
+        return comparison | present
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Confirmation:
+        own = dict(stored)
+        if "gain" not in own:
+            return cls(**own)
+        compared = {field.name: own.pop(field.name) for field in dataclasses.fields(Comparison)}
+        compared["interval"] = tuple(compared["interval"])
+        return cls(comparison=Comparison(**compared), **own)

@@ -1,0 +1,1 @@
+"""What shows a study: the terminal, the report and the dashboard."""

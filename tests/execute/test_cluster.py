@@ -1,0 +1,71 @@
+import json
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import hpo
+
+SCRIPT = Path(__file__).with_name("on_ray.py")
+NAMESPACE = runpy.run_path(SCRIPT)["NAMESPACE"]
+
+TRAINER = """
+import os, time
+from neighbour import VALUE
+
+def objective(trial):
+    print(os.environ["NODE"], "gpu", os.environ["CUDA_VISIBLE_DEVICES"], "in", os.getcwd())
+    time.sleep(0 if os.path.exists("{lost}") else 0.7)
+    return VALUE
+
+if __name__ == "__main__":
+    print("loss =", open("ignored.txt").read())
+"""
+
+
+def test_every_runner_on_two_nodes_that_join_and_leave(write, tmp_path):
+    pytest.importorskip("ray")
+    if (
+        not (shutil.which("ip") and shutil.which("unshare"))
+        or subprocess.run([*NAMESPACE, "true"]).returncode
+    ):
+        pytest.skip("a network namespace needs ip, unshare and the right to make one")
+    Path("project").mkdir()
+    write("project/train.py", TRAINER.format(lost=tmp_path / "lost"))
+    write("project/train.sh", '#!/bin/sh\nexec "$@"\n').chmod(0o755)
+    write("project/neighbour.py", "VALUE = 3")
+    write("project/ignored.txt", "4")
+    write("project/.gitignore", "ignored.txt")
+    write("project/rows.csv", "x,y\n" + "".join(f"{i / 7},{i % 2}\n" for i in range(100)))
+    trains = {
+        "function": ("{python: train.py:objective}", 60),
+        "command": ("{command: [./train.sh, '{python}', train.py, '{config}']}", 2),
+        "data": ("{data: rows.csv, label: y, stack: 1}", 1),
+    }
+    for name, (train, trials) in trains.items():
+        write(
+            f"project/{name}.yaml",
+            f"steps: 5\nsampler: random\nconfirm: false\ntrials: {trials}\ntrain: {train}",
+        )
+    subprocess.run([*NAMESPACE, sys.executable, SCRIPT], check=True, timeout=400)
+    said = json.loads(Path("said.json").read_text())
+    for name, (_, trials) in trains.items():
+        assert Path(f"studies/{name}/summary.json").exists(), said[name]
+        assert (
+            json.loads(Path(f"studies/{name}/summary.json").read_text())["trials"]["complete"]
+            == trials
+        ), said[name]
+    logs = [log.read_text().split() for log in Path("studies/function/trials").glob("*/log.txt")]
+    assert {tuple(log[:3]) for log in logs} == {("head", "gpu", "0"), ("second", "gpu", "0")}
+    assert not any(log[-1].startswith(str(tmp_path / "project")) for log in logs)
+    assert "node is gone" in said["function"]
+
+
+@pytest.mark.parametrize("address", ["local", ""])
+def test_no_cluster_is_ever_started(project, address):
+    pytest.importorskip("ray")
+    with pytest.raises(hpo.InputError, match="Give a running cluster's HOST:PORT"):
+        hpo.run(project(), ray=address)
