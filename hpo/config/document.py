@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+from hpo import dialects
 from hpo.config import blocks, paths
 from hpo.config.edit import Change, apply
 from hpo.config.messages import merge
@@ -46,6 +47,7 @@ class Config:
     def __init__(self, text: str, schema: str | Schema = "easyrec") -> None:
         self.text, self.tree = text, Tree(text)
         self.schema = named(schema) if isinstance(schema, str) else schema
+        self.dialect = dialects.named(self.schema.name)
         self.is_trainable = self.schema.name in TRAINABLE
         top = {node.name for node in self.tree.root.children or ()}
         self.train_address: Address = (("train_config", None),) if "train_config" in top else ()
