@@ -1,19 +1,33 @@
-"""The `opt-hpo` command. Each command imports what it needs, so that help is instant."""
+"""The `opt-hpo` command. Each subcommand imports what it needs, so that help is instant.
 
-import enum
-import json
+Results go to stdout, and everything else to stderr.
+"""
+
+import os
+import shlex
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
+from typer import Argument, Option
 
 from hpo.errors import InputError, RunError
 from hpo.views.terminal import words
 
 if TYPE_CHECKING:
-    from hpo.study.results import Results
+    from hpo.study.view import StudyView
+
+EXIT_RUN_FAILED = 1
+EXIT_BAD_INPUT = 2
+EXIT_INTERRUPTED = 130
+
+_CONFIG_SUFFIXES = (".config", ".cfg", ".pbtxt", ".pbtext", ".prototxt", ".textproto", ".txtpb")
+"""`check` takes a file with one of these for a config, and any other for a space file."""
+
+_DASHBOARD_NICENESS = 10
+"""The dashboard lowers its priority by this much, so that a run on the same machine comes first."""
 
 app = typer.Typer(
     help="Tune the optimizer block of a text-proto training config, and write the winner back.",
@@ -24,263 +38,189 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-SpaceArgument = Annotated[Path, typer.Argument(metavar="SPACE", help="A space file.")]
 StudyArgument = Annotated[
-    Path, typer.Argument(metavar="STUDY", help="A study's folder, or its space file.")
+    Path, Argument(metavar="STUDY", help="A study's folder, or its space file.")
 ]
-Studies = Annotated[Path, typer.Option(metavar="DIR", help="The folder that holds the studies.")]
-
-
-class Format(enum.StrEnum):
-    table = "table"
-    csv = "csv"
-    json = "json"
-
-
-class Form(enum.StrEnum):
-    text = "text"
-    python = "python"
-    json = "json"
-
-
-def _note(text: str) -> None:
-    print(words.harmless(text), file=sys.stderr)
-
-
-def _emit(text: str) -> None:
-    """As UTF-8, with its own line ends, whatever the locale."""
-    sys.stdout.flush()
-    sys.stdout.buffer.write(text.encode())
-    sys.stdout.buffer.flush()
+StudiesOption = Annotated[Path, Option(metavar="DIR", help="The folder that holds the studies.")]
 
 
 @app.command()
 def init(
-    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="The text-proto to improve.")],
-    output: Annotated[
-        Path, typer.Option("-o", "--output", metavar="FILE", help="What to write.")
-    ] = Path("space.yaml"),
+    config: Annotated[Path, Argument(metavar="CONFIG", help="The text-proto to improve.")],
+    output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="What to write.")] = Path(
+        "space.yaml"
+    ),
     schema: Annotated[
         str | None,
-        typer.Option(
-            metavar="PATH", help="A .proto, a descriptor set, a _pb2.py, or a bundled name."
-        ),
+        Option(metavar="PATH", help="A .proto, a descriptor set, a _pb2.py, or a bundled name."),
     ] = None,
     message: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The config's type in that schema.")
+        str | None, Option(metavar="NAME", help="The config's type in that schema.")
     ] = None,
     include: Annotated[
-        list[Path] | None, typer.Option(metavar="DIR", help="Where its imports start from.")
+        list[Path] | None, Option(metavar="DIR", help="Where its imports start from.")
     ] = None,
     source: Annotated[
         Path | None,
-        typer.Option(
-            "--from", metavar="FILE", help="NNI's search_space.json, or a hyperparams.json."
-        ),
+        Option("--from", metavar="FILE", help="NNI's search_space.json, or a hyperparams.json."),
     ] = None,
     steps: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="A run's length, if the config has none.")
+        int | None, Option(metavar="N", min=1, help="A run's length, if the config has none.")
     ] = None,
 ) -> None:
     """Write a commented space file for a config."""
     from hpo.init import init
 
-    _note("\n".join(init(config, output, schema, message, include or [], source, steps)))
+    lines = init(config, output, schema, message, include or [], source, steps)
+    _print_note("\n".join(lines))
 
 
 @app.command()
 def check(
-    space: Annotated[
-        Path, typer.Argument(metavar="SPACE", help="A space file, or a config file alone.")
-    ],
+    space: Annotated[Path, Argument(metavar="SPACE", help="A space file, or a config file alone.")],
     sample: Annotated[
-        int, typer.Option(metavar="N", min=0, help="Write N configs drawn from the space.")
+        int, Option(metavar="N", min=0, help="Write N configs drawn from the space.")
     ] = 0,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write them.")] = Path(
-        "samples"
-    ),
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write them.")] = Path("samples"),
 ) -> None:
-    """Validate, and print the resolved space and any dead settings. A Keras model takes one step."""
+    """Validate, and print the resolved space and any dead settings.
+
+    A Keras model takes one step.
+    """
     from hpo.check import check_config, check_space
 
-    if space.suffix.lower() in (
-        ".config",
-        ".cfg",
-        ".pbtxt",
-        ".prototxt",
-        ".textproto",
-        ".txtpb",
-        ".pbtext",
-    ):
-        if sample:
-            raise InputError(
-                "--sample needs a space file. A line such as config: pipeline.config is enough for one."
-            )
-        lines = check_config(space)
-    else:
-        lines = check_space(space, sample, out)
-    _emit(words.harmless("\n".join(lines)) + "\n")
+    is_config = space.suffix.lower() in _CONFIG_SUFFIXES
+    if is_config and sample:
+        raise InputError(
+            "--sample needs a space file. A line such as config: pipeline.config is enough for one."
+        )
+    lines = check_config(space) if is_config else check_space(space, sample, out)
+    _print_result(words.harmless("\n".join(lines)) + "\n")
 
 
 @app.command()
 def run(
-    space: SpaceArgument,
+    space: Annotated[Path, Argument(metavar="SPACE", help="A space file.")],
     trials: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Search trials in total.")
+        int | None, Option(metavar="N", min=1, help="Search trials in total.")
     ] = None,
     timeout: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="For search and confirmation.")
+        float | None, Option(metavar="SECONDS", help="For search and confirmation.")
     ] = None,
     seed: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="For the sampler and the training.")
+        int | None, Option(metavar="N", min=0, help="For the sampler and the training.")
     ] = None,
-    workers: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Trials at a time.")
-    ] = None,
+    workers: Annotated[int | None, Option(metavar="N", min=1, help="Trials at a time.")] = None,
     ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Train on a running Ray cluster.")
+        str | None, Option(metavar="ADDRESS", help="Train on a running Ray cluster.")
     ] = None,
-    studies: Studies = Path("studies"),
+    studies: StudiesOption = Path("studies"),
 ) -> None:
     """Search, confirm the winner, and write the results. Run again, it resumes."""
     from hpo import api
 
+    # A scheduler's SIGTERM ends the run as cleanly as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         result = api.run(
             space, trials, timeout=timeout, seed=seed, workers=workers, studies=studies, ray=ray
         )
     except KeyboardInterrupt:
-        _note("Interrupted. Finished trials are kept: run again to go on.")
-        raise typer.Exit(130) from None
-    import shlex
-
-    from hpo.views.terminal.summary import closing
-
-    results = result._results
-    words.console().print(closing(results))
-    print(f"The config is in {result.folder / 'best.config'}, with report.html beside it.")
-    if result.verdict == "improved" and results.setup.config_path:
-        print(f"To adopt it: opt-hpo export {shlex.quote(str(result.folder))} --in-place")
+        _print_note("Interrupted. Finished trials are kept: run again to go on.")
+        raise typer.Exit(EXIT_INTERRUPTED) from None
+    _print_closing(result._results.view)  # SHIM: result.view
 
 
 @app.command()
 def show(
     study: StudyArgument,
-    format: Annotated[Format, typer.Option(help="The form of the output.")] = Format.table,
-    studies: Studies = Path("studies"),
+    format: Annotated[
+        Literal["table", "csv", "json"], Option(help="The form of the output.")
+    ] = "table",
+    studies: StudiesOption = Path("studies"),
 ) -> None:
     """Print the trials, best first, and the verdict."""
+    from hpo.views import formats
     from hpo.views.terminal import summary
 
-    results = _results(study, studies)
-    if format is Format.json:
-        _emit(
-            json.dumps(
-                {
-                    "summary": results.summary(),
-                    "verdict": results.verdict,
-                    "trials": results.rows(),
-                },
-                indent=2,
-            )
-            + "\n"
-        )
-    elif format is Format.csv:
-        _emit(results.csv())
-        _note(summary.verdict(results).plain)
-    else:
-        _emit(summary.table(results) + "\n\n")
-        words.console().print(summary.verdict(results))
+    view = _read_study(study, studies)
+    match format:
+        case "table":
+            _print_result(summary.table(view) + "\n\n")
+            words.console().print(summary.verdict(view))
+        case "csv":
+            _print_result(formats.csv_text(view))
+            _print_note(summary.verdict(view).plain)
+        case "json":
+            _print_result(formats.whole_json(view))
 
 
 @app.command()
 def export(
     study: StudyArgument,
     output: Annotated[
-        Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write to a file.")
+        Path | None, Option("-o", "--output", metavar="FILE", help="Write to a file.")
     ] = None,
     in_place: Annotated[
-        bool, typer.Option("--in-place", help="Write into the config that was tuned.")
+        bool, Option("--in-place", help="Write into the config that was tuned.")
     ] = False,
-    diff: Annotated[bool, typer.Option("--diff", help="Give only the differences.")] = False,
-    block: Annotated[bool, typer.Option("--block", help="Give only the optimizer block.")] = False,
+    diff: Annotated[bool, Option("--diff", help="Give only the differences.")] = False,
+    block: Annotated[bool, Option("--block", help="Give only the optimizer block.")] = False,
     trial: Annotated[
-        int | None, typer.Option(metavar="N", help="This trial instead of the winner.")
+        int | None, Option(metavar="N", help="This trial instead of the winner.")
     ] = None,
     format: Annotated[
-        Form, typer.Option(help="For keras, keras_v2 and zoo: the optimizer, to paste.")
-    ] = Form.text,
-    studies: Studies = Path("studies"),
+        Literal["text", "python", "json"],
+        Option(help="For keras, keras_v2 and zoo: the optimizer, to paste."),
+    ] = "text",
+    studies: StudiesOption = Path("studies"),
 ) -> None:
     """Give the winner: your whole file, with only the tuned values changed."""
-    from hpo.study.export import in_place_of, pasted, require_expendable
-    from hpo.views.terminal.summary import verdict
+    from hpo.study.export import ExportOptions, chosen_trial, export
+    from hpo.views.terminal import summary
 
-    if in_place + bool(output) > 1 or diff + block > 1 or (in_place and block):
-        raise InputError(
-            "choose one of -o and --in-place, and one of --diff and --block. --in-place needs the whole file."
-        )
-    if format is not Form.text and (in_place or diff or block):
-        raise InputError(f"--format {format} goes with none of --in-place, --diff and --block.")
-    results = _results(study, studies)
-    record = results.trial(trial)
-    if trial is None:
-        _note(verdict(results).plain)
-    elif results.setup.stand_in:
-        _note(words.stand_in(results.setup.stand_in))
-    if record.value is None and trial is not None:
-        _note(
-            f"Trial {trial} did not complete: it is {record.outcome.state if record.outcome else 'unfinished'}."
-        )
-    text = (
-        results.diff(record) if diff else results.blocks(record) if block else results.text(record)
+    options = ExportOptions(
+        output=output, in_place=in_place, diff=diff, block=block, trial=trial, form=format
     )
-    if format is not Form.text:
-        text = pasted(results, record, format)
-    if in_place:
-        if results.verdict in ("inconclusive", "unconfirmed") and trial is None and record.changes:
-            doubt = (
-                "is within the noise"
-                if results.verdict == "inconclusive"
-                else "has not been tested"
-            )
-            raise InputError(
-                f"the gain {doubt}. To write it all the same, add --trial {record.number}."
-            )
-        _note(in_place_of(results, record))
-        _emit(text if diff else "")
-    elif output:
-        require_expendable(output, results)
-        _write(output, text)
+    view = _read_study(study, studies)
+    chosen = chosen_trial(view, options)
+    if trial is None:
+        _print_note(summary.verdict(view).plain)
     else:
-        _emit(text)
+        for caveat in summary.caveats(view, chosen):
+            _print_note(caveat)
+    exported = export(view, options)
+    if exported.note:
+        _print_note(exported.note)
+    _print_result(exported.text)
 
 
 @app.command()
 def dashboard(
     study: Annotated[
-        Path | None, typer.Argument(metavar="[STUDY]", help="One study. Left out, all of them.")
+        Path | None, Argument(metavar="[STUDY]", help="One study. Left out, all of them.")
     ] = None,
     port: Annotated[
-        int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any that is free.")
+        int, Option(metavar="N", min=0, max=65535, help="0 takes any that is free.")
     ] = 8080,
     host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Any but loopback gets a token.")
+        str, Option(metavar="ADDRESS", help="Any but loopback gets a token.")
     ] = "127.0.0.1",
-    studies: Studies = Path("studies"),
+    studies: StudiesOption = Path("studies"),
 ) -> None:
     """Serve the live web view. It is read-only."""
-    import os
-
-    from hpo.study.export import folders_in
+    from hpo.study.lookup import folders_in
     from hpo.views.web.dashboard import server
 
-    one = [_results(study, studies).store.folder] if study else []
-    listening, address = server(lambda: one or folders_in(studies), host, port)
-    os.nice(10)  # A run on the same machine comes first.
-    _emit(f"{address}\n")
-    _note("Open that address. Ctrl-C ends the dashboard.")
+    only_folder = _read_study(study, studies).folder if study else None
+
+    def list_folders() -> list[Path]:
+        return [only_folder] if only_folder else folders_in(studies)
+
+    listening, address = server(list_folders, host, port)
+    os.nice(_DASHBOARD_NICENESS)
+    _print_result(f"{address}\n")
+    _print_note("Open that address. Ctrl-C ends the dashboard.")
     with listening:
         listening.serve_forever()
 
@@ -289,39 +229,57 @@ def dashboard(
 def report(
     study: StudyArgument,
     output: Annotated[
-        Path | None, typer.Option("-o", "--output", metavar="FILE", help="Default: in the study.")
+        Path | None, Option("-o", "--output", metavar="FILE", help="Default: in the study.")
     ] = None,
-    studies: Studies = Path("studies"),
+    studies: StudiesOption = Path("studies"),
 ) -> None:
     """Write one self-contained HTML page, and print its path."""
-    from hpo.study.export import require_expendable
-    from hpo.views.web.report import REPORT, page
+    from hpo.study.export import write_output
+    from hpo.views.result_files import REPORT
+    from hpo.views.web.report import page
 
-    results = _results(study, studies)
-    output = output or results.store.folder / REPORT
-    require_expendable(output, results)
-    _write(output, page(results))
-    _emit(f"{output}\n")
-
-
-def _write(path: Path, text: str) -> None:
-    from hpo.files import write_text
-
-    try:
-        write_text(path, text)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}.") from None
-
-
-def _results(study: Path, studies: Path) -> Results:
-    from hpo.study.export import find
-
-    return find(study, studies)
+    view = _read_study(study, studies)
+    output = output or view.folder / REPORT
+    write_output(view, output, page(view))
+    _print_result(f"{output}\n")
 
 
 def main() -> None:
+    """Runs the command line. The errors that are meant for users are shown without a traceback."""
     try:
         app(prog_name="opt-hpo")
-    except (InputError, RunError) as error:
-        _note(f"error: {error}")
-        sys.exit(2 if isinstance(error, InputError) else 1)
+    except InputError as error:
+        _print_note(f"error: {error}")
+        sys.exit(EXIT_BAD_INPUT)
+    except RunError as error:
+        _print_note(f"error: {error}")
+        sys.exit(EXIT_RUN_FAILED)
+
+
+def _read_study(study: Path, studies: Path) -> StudyView:
+    from hpo.study.lookup import find
+    from hpo.study.view import read_view
+
+    return read_view(find(study, studies))
+
+
+def _print_closing(view: StudyView) -> None:
+    """Prints the result of a run, and what to do next."""
+    from hpo.views.result_files import BEST_CONFIG, REPORT
+    from hpo.views.terminal.summary import closing
+
+    words.console().print(closing(view))
+    print(f"The config is in {view.folder / BEST_CONFIG}, with {REPORT} beside it.")
+    if view.verdict == "improved" and view.sources.config_file:
+        print(f"To adopt it: opt-hpo export {shlex.quote(str(view.folder))} --in-place")
+
+
+def _print_note(text: str) -> None:
+    print(words.harmless(text), file=sys.stderr)
+
+
+def _print_result(text: str) -> None:
+    """Prints a text as UTF-8 and with its own line ends, whatever the locale."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.buffer.flush()

@@ -1,1 +1,1 @@
-"""A study's folder: its journal, and the results that are read from it."""
+"""A study's folder: its journal, the rules for resuming and exporting, and its view model."""

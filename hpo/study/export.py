@@ -1,106 +1,186 @@
-"""Finding a study, and writing its winner back into the user's own file."""
+"""The rules of `opt-hpo export`: which text it gives, and which files it may replace."""
 
-import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
+from hpo import dialects
 from hpo.config.document import MAX_MB, Config
-from hpo.errors import InputError, located, suggest
+from hpo.errors import InputError, located
 from hpo.files import read_text, write_text
-from hpo.search.records import Record
-from hpo.study.results import Results
-from hpo.study.store import BASE, JOURNAL, SPACE, Store
+from hpo.study import texts
+from hpo.study.store import BASE, JOURNAL, SPACE, holds_study
+from hpo.study.view import StudyView, TrialView
 
-_NEVER_AN_EXPORT = (".yaml", ".yml", ".csv", ".tsv", ".parquet", ".py")
-"""An existing file of these kinds is a space file, data or code, which a mistyped `-o` should not cost."""
+_PROTECTED_SUFFIXES = (".yaml", ".yml", ".csv", ".tsv", ".parquet", ".py")
+"""Such a file is a space file, data or code, which a mistyped `-o` should not cost."""
+
+_PASTED_OPTIMIZER = re.compile(rb"[\w.]+\(\n( .*\n)*\)\n")
+"""All that `--format python` writes: one call, with its arguments on indented lines."""
+
+_DOUBTS = {"inconclusive": "is within the noise", "unconfirmed": "has not been tested"}
+"""The verdicts whose winner is written in place only on request, with what is said of its gain."""
 
 
-def folders_in(studies: Path) -> list[Path]:
-    return [path.parent for path in sorted(studies.glob(f"[!.]*/{JOURNAL}"))]
+@dataclass(frozen=True)
+class ExportOptions:
+    """What the user asked `export` for. Options that contradict each other raise `InputError`.
+
+    Attributes:
+        output: The file to write.
+        in_place: Whether to write into the config that was tuned.
+        diff: Whether to give only the differences.
+        block: Whether to give only the optimizer blocks.
+        trial: The number of the trial to give instead of the winner.
+        form: `text` for the text-proto, or the language in which to paste the optimizer.
+    """
+
+    output: Path | None = None
+    in_place: bool = False
+    diff: bool = False
+    block: bool = False
+    trial: int | None = None
+    form: Literal["text", "python", "json"] = "text"
+
+    def __post_init__(self) -> None:
+        has_two_targets = self.in_place and self.output is not None
+        has_two_parts = self.diff and self.block
+        if has_two_targets or has_two_parts or (self.in_place and self.block):
+            raise InputError(
+                "choose one of -o and --in-place, and one of --diff and --block. "
+                "--in-place needs the whole file."
+            )
+        if self.form != "text" and (self.in_place or self.diff or self.block):
+            raise InputError(
+                f"--format {self.form} goes with none of --in-place, --diff and --block."
+            )
 
 
-def find(study: Path, studies: Path) -> Results:
-    """`study` is a study's folder, its name, or its space file."""
-    for folder in (study, study.parent if study.name == SPACE else study, studies / study):
-        if (folder / JOURNAL).is_file():
-            return Results(Store(folder))
-    if not study.is_file():
-        names = [folder.name for folder in folders_in(studies)]
+@dataclass(frozen=True)
+class Exported:
+    """What an export leaves to be shown.
+
+    Attributes:
+        text: The result, where it did not go to a file.
+        note: What happened to the user's config, where it was written in place.
+    """
+
+    text: str = ""
+    note: str = ""
+
+
+def chosen_trial(view: StudyView, options: ExportOptions) -> TrialView:
+    """The trial that the user named, or else the winner."""
+    if options.trial is None:
+        return view.require_winner()
+    return view.require_trial(options.trial)
+
+
+def export(view: StudyView, options: ExportOptions) -> Exported:
+    """Exports a trial as the options say. Raises `InputError` rather than lose a user's work."""
+    trial = chosen_trial(view, options)
+    text = _text_of(view, trial, options)
+    if options.in_place:
+        if options.trial is None:
+            _require_proven(view, trial)
+        note = _write_in_place(view, trial)
+        return Exported(text if options.diff else "", note)
+    if options.output:
+        write_output(view, options.output, text)
+        return Exported()
+    return Exported(text)
+
+
+def write_output(view: StudyView, output: Path, text: str) -> None:
+    """Writes the file that `-o` names, unless that would replace something that is still needed."""
+    if output.exists():
+        _require_expendable(view, output)
+    _write(output, text)
+
+
+def _text_of(view: StudyView, trial: TrialView, options: ExportOptions) -> str:
+    if options.form != "text":
+        return _pasted(view, trial, options.form)
+    if options.diff:
+        return view.diff_of(trial)
+    if options.block:
+        return view.blocks_of(trial)
+    return view.text_of(trial)
+
+
+def _pasted(view: StudyView, trial: TrialView, form: Literal["python", "json"]) -> str:
+    """A trial's optimizer as Python or JSON, for a trainer that does not read the text-proto."""
+    dialect = dialects.named(view.schema)
+    if not dialect.can_paste:
         raise InputError(
-            f"{study} is no study, and no space file. {suggest(study.name, names, f'In {studies}')}"
+            f"--format {form} is for keras, keras_v2 and zoo. "
+            "This study's trainer reads the text itself."
         )
-    from hpo.space.file import SpaceFile
-    from hpo.study.folder import folder_of
+    block = Config(view.text_of(trial), view.schema).message
+    with located(f"trial {trial.number}"):
+        return dialect.paste(block, form)
 
-    folder = folder_of(SpaceFile(study), studies)
-    if not (folder / JOURNAL).is_file():
+
+def _require_proven(view: StudyView, winner: TrialView) -> None:
+    """Refuses a winner that would change the config, but has not been shown to be better."""
+    if view.verdict in _DOUBTS and winner.changes:
         raise InputError(
-            f"{study} has no study in {studies} yet. Run it first, or name the right folder with --studies."
+            f"the gain {_DOUBTS[view.verdict]}. "
+            f"To write it all the same, add --trial {winner.number}."
         )
-    return Results(Store(folder))
 
 
-def require_expendable(output: Path, results: Results) -> None:
-    """Refuses to write over a file that the study was made from, or that a study needs."""
-    if not output.exists():
-        return
-    store, setup = results.store, results.setup
-    space_file = _beside(store, setup.space_path)
-    protected = {space_file: "the study's space file"}
-    protected |= {
-        space_file.parent / name: "an input of the study" for name in store.input_digests or ()
-    }
-    if setup.config_path:
-        protected[_beside(store, setup.config_path)] = (
-            "the config that was tuned, which --in-place changes safely"
-        )
-    for folder in (store.folder, output.resolve().parent):
-        if (folder / JOURNAL).is_file():
-            protected |= {folder / name: "part of a study" for name in (JOURNAL, BASE, SPACE)}
-    for path, what in protected.items():
+def _write_in_place(view: StudyView, trial: TrialView) -> str:
+    """Writes a trial into the config as that is now, and says what happened."""
+    path = view.sources.config_file
+    if path is None:
+        raise InputError("the study had no config file. Write the winner to a new one with -o.")
+    present_text = read_text(path, MAX_MB)
+    new_text = present_text
+    if trial.changes:
+        with located(path):
+            new_text = texts.merged(view.base_tree, present_text, trial.changes, view.block_paths)
+    if new_text == present_text:
+        return f"{path} is unchanged."
+    _write(path, new_text)
+    return f"Wrote trial {trial.number} into {path}."
+
+
+def _require_expendable(view: StudyView, output: Path) -> None:
+    """Refuses an existing file that a study needs or was made from, or that is code or data."""
+    for path, role in _needed_files(view, output).items():
         if path.exists() and path.samefile(output):
-            raise InputError(f"-o {output} would overwrite {what}. Name another file.")
-    if output.suffix in _NEVER_AN_EXPORT and not _is_pasted_optimizer(output):
+            raise InputError(f"-o {output} would overwrite {role}. Name another file.")
+    if output.suffix in _PROTECTED_SUFFIXES and not _is_pasted_optimizer(output):
         raise InputError(
-            f"-o {output} would overwrite a {output.suffix} file. Name another file, or remove that one."
+            f"-o {output} would overwrite a {output.suffix} file. "
+            "Name another file, or remove that one."
         )
+
+
+def _needed_files(view: StudyView, output: Path) -> dict[Path, str]:
+    """The role of each file that this study needs, and that a study around `output` needs."""
+    sources = view.sources
+    roles = {sources.space_file: "the study's space file"}
+    for path in sources.inputs:
+        roles[path] = "an input of the study"
+    if sources.config_file:
+        roles[sources.config_file] = "the config that was tuned, which --in-place changes safely"
+    for folder in (view.folder, output.resolve().parent):
+        if holds_study(folder):
+            for name in (JOURNAL, BASE, SPACE):
+                roles[folder / name] = "part of a study"
+    return roles
 
 
 def _is_pasted_optimizer(path: Path) -> bool:
     """Whether a file holds an earlier `--format python`, and nothing else."""
-    return path.suffix == ".py" and bool(
-        re.fullmatch(rb"[\w.]+\(\n( .*\n)*\)\n", path.read_bytes())
-    )
+    return path.suffix == ".py" and _PASTED_OPTIMIZER.fullmatch(path.read_bytes()) is not None
 
 
-def in_place_of(results: Results, record: Record) -> str:
-    """Writes the trial into the config as it is now, and says what happened."""
-    if results.setup.config_path is None:
-        raise InputError("the study had no config file. Write the winner to a new one with -o.")
-    path = _beside(results.store, results.setup.config_path)
-    present = read_text(path, MAX_MB)
-    with located(path):
-        text = results.onto(present, record) if record.changes else present
-    if text == present:
-        return f"{path} is unchanged."
+def _write(path: Path, text: str) -> None:
     try:
         write_text(path, text)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}.") from None
-    return f"Wrote trial {record.number} into {path}."
-
-
-def pasted(results: Results, record: Record, form: str) -> str:
-    from hpo.optim import paste
-
-    if results.setup.schema not in ("keras", "keras_v2", "zoo"):
-        raise InputError(
-            f"--format {form} is for keras, keras_v2 and zoo. This study's trainer reads the text itself."
-        )
-    block = Config(results.text(record), results.setup.schema).message
-    with located(f"trial {record.number}"):
-        return paste.as_python(block) if form == "python" else paste.as_json(block)
-
-
-def _beside(store: Store, relative: str) -> Path:
-    return Path(os.path.normpath(store.folder.resolve() / relative))

@@ -1,31 +1,47 @@
-"""What a study remembers: how it was set up, its trials, its confirmation runs and its verdict."""
+"""What a study remembers: its setup, its trials, its confirmation runs and its verdict.
+
+All of it lies in one Optuna journal. What Optuna has no place for is kept in user attributes.
+"""
 
 import dataclasses
 import hashlib
 import json
+import math
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import optuna
+from optuna.distributions import BaseDistribution
 from optuna.study import StudyDirection
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
 from hpo.config.edit import Change
 from hpo.errors import InputError
 from hpo.files import write_text
-from hpo.job import Extent, Outcome, Selection
+from hpo.job import Curve, Extent, Outcome, Selection
 from hpo.search.records import Confirmation, Record, Reference, ranked
 from hpo.study.journal import Journal
 
 FORMAT = 1
-JOURNAL, BASE, SPACE, TRIALS = "study.log", "base.config", "space.yaml", "trials"
-MAX_CURVE = 50
+"""The version of the folder's layout. Every later release must open an earlier one."""
 
-_STORED_OF_AN_OUTCOME = ("state", "value", "curve", "reason", "groups", "seconds")
+JOURNAL = "study.log"
+BASE = "base.config"
+SPACE = "space.yaml"
+TRIALS = "trials"
 
-_STATES = {
+MAX_CURVE_POINTS = 50
+"""A longer learning curve is thinned, so that the journal stays small."""
+
+_STUDY_ID = 0
+"""A journal holds one study, so a trial's id in it is also the trial's number."""
+
+_STORED_OUTCOME_FIELDS = ("state", "value", "curve", "reason", "groups", "seconds")
+
+_OPTUNA_STATES = {
     "complete": TrialState.COMPLETE,
     "stopped": TrialState.PRUNED,
     "diverged": TrialState.PRUNED,
@@ -35,108 +51,159 @@ _STATES = {
 
 @dataclass(frozen=True)
 class Setup:
+    """How a study was set up. The journal stores these fields by name.
+
+    Attributes:
+        schema: The name of the config's schema.
+        metric: The metric's name.
+        sign: 1 where a lower metric is better, and -1 where a higher one is.
+        steps: The length of a full run, or 0 where it is not known.
+        seed: The seed of the sampler and of the training.
+        identity: Hashes of everything that must stay the same for results to be comparable.
+        ranges: A hash of the search space.
+        rate_ranges: The ends of each optimizer's range of learning rates.
+        workers: How many trials ran at a time.
+        blocks: The paths of the optimizer blocks. An empty path stands for the whole file.
+        space_path: The space file. It is relative to the study's folder, as `config_path` is, so
+            that a copy of a project never writes to the original.
+        config_path: The config that is tuned, if it has a file.
+        stand_in: The built-in model that was trained in place of the config's own.
+        proxy_steps: The length of a search trial, where it is shorter than a full run.
+        device: What the trials ran on, or an empty string where the trainer did not say.
+        versions: The version of each library that the results depend on.
+        format: The `FORMAT` that the study was written in.
+    """
+
     schema: str
     metric: str
     sign: int
     steps: int
     seed: int
     identity: dict[str, str]
-    """Hashes of everything that must stay the same for results to be comparable."""
     ranges: str
-    """A hash of the search space."""
     rate_ranges: dict[str, list[float]]
-    """The ends of each optimizer's range of rates."""
     workers: int
     blocks: list[str]
-    """The paths of the optimizer blocks."""
     space_path: str
     config_path: str | None
-    """Both are relative to the study's folder, so that a copy of a project never writes to the original."""
     stand_in: str | None
-    """The built-in model that was trained in place of the config's own."""
     proxy_steps: int | None
     device: str
     versions: dict[str, str]
     format: int = FORMAT
 
 
+@dataclass(frozen=True)
+class Findings:
+    """What a finished search says besides its winner.
+
+    Attributes:
+        edges: One phrase for each setting of the winner that lies at an end of its range.
+        mattered: The importance of each setting. Format 1 has the key, but no run fills it.
+    """
+
+    edges: list[str]
+    mattered: dict[str, float] = field(default_factory=dict)
+
+
 class Store:
+    """One study's journal, read into typed records. Each change is appended to it at once.
+
+    Attributes:
+        folder: The study's folder.
+        setup: How the study was set up.
+        base_text: The user's config, as it was when the study began.
+        records: The search trials, by their number.
+    """
+
     def __init__(self, folder: Path, writable: bool = False) -> None:
+        """Opens a study. Only the holder of the folder's lock may open it as `writable`."""
         self.folder = folder
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self._storage = optuna.storages.JournalStorage(Journal(folder / JOURNAL, writable))
-        self._attributes = dict(self._storage.get_study_user_attrs(0))
-        self.setup = _setup(self._attributes["setup"], folder)
+        self._storage = _storage_in(folder, writable)
+        self._attributes = dict(self._storage.get_study_user_attrs(_STUDY_ID))
+        self.setup = _setup_from_json(self._attributes["setup"], folder)
         self.base_text = (folder / BASE).read_bytes().decode()
-        self.records = [_record(trial) for trial in self.trials]
+        self.records = [_record_of(trial) for trial in self.optuna_trials]
 
     @classmethod
     def create(cls, folder: Path, name: str, setup: Setup, base_text: str) -> Store:
+        """Makes a new folder that holds a study with no trials."""
         folder.mkdir()
         write_text(folder / BASE, base_text)
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        storage = optuna.storages.JournalStorage(Journal(folder / JOURNAL, writable=True))
-        storage.create_new_study(
-            [StudyDirection.MINIMIZE if setup.sign > 0 else StudyDirection.MAXIMIZE], name
-        )
-        storage.set_study_user_attr(0, "setup", dataclasses.asdict(setup))
+        storage = _storage_in(folder, writable=True)
+        direction = StudyDirection.MINIMIZE if setup.sign > 0 else StudyDirection.MAXIMIZE
+        storage.create_new_study([direction], name)
+        storage.set_study_user_attr(_STUDY_ID, "setup", dataclasses.asdict(setup))
         return cls(folder, writable=True)
 
     @property
-    def trials(self) -> list[optuna.trial.FrozenTrial]:
-        return self._storage.get_all_trials(0, deepcopy=False)
+    def optuna_trials(self) -> list[FrozenTrial]:
+        """The trials as stock Optuna reads them."""
+        return self._storage.get_all_trials(_STUDY_ID, deepcopy=False)
 
     @property
     def finished(self) -> list[Record]:
+        """The trials that have an outcome of any kind."""
         return [record for record in self.records if record.outcome]
-
-    @property
-    def reference(self) -> Reference:
-        stored = self.recall("reference")
-        if not stored:
-            return Reference()
-        return Reference(
-            stored["selection"] and Selection(**stored["selection"]), Extent(*stored["extent"])
-        )
-
-    @reference.setter
-    def reference(self, reference: Reference) -> None:
-        self.remember("reference", dataclasses.asdict(reference))
-
-    @property
-    def input_digests(self) -> dict[str, str] | None:
-        """A hash of each local file that the trainer reads. A study of opt-hpo 0.1 has none."""
-        digests: dict[str, str] | None = self.recall("inputs")
-        return digests
-
-    @input_digests.setter
-    def input_digests(self, digests: dict[str, str] | None) -> None:
-        self.remember("inputs", digests)
-
-    @property
-    def confirmation(self) -> Confirmation | None:
-        """The verdict, if confirmation has run since the last trial finished."""
-        stored = self.recall("verdict")
-        if not stored or stored["trials"] != len(self.finished):
-            return None
-        return Confirmation.from_json(stored)
-
-    @confirmation.setter
-    def confirmation(self, confirmation: Confirmation) -> None:
-        self.remember("verdict", confirmation.to_json())
-
-    def update(self, setup: Setup) -> None:
-        self.remember("setup", dataclasses.asdict(setup))
-        self.setup = setup
 
     def ranked(self) -> list[Record]:
         """The complete trials, best first. The earlier of two equals comes first."""
         return ranked(self.records, self.setup.sign)
 
+    @property
+    def reference(self) -> Reference:
+        """What the baseline showed of the trainer's output. It is empty until that has run."""
+        stored = self._attributes.get("reference")
+        if not stored:
+            return Reference()
+        selection = Selection(**stored["selection"]) if stored["selection"] else None
+        return Reference(selection, Extent(*stored["extent"]))
+
+    @reference.setter
+    def reference(self, reference: Reference) -> None:
+        self._remember("reference", dataclasses.asdict(reference))
+
+    @property
+    def input_digests(self) -> dict[str, str] | None:
+        """A hash of each local file that the trainer reads. A study of opt-hpo 0.1 has none."""
+        return self._attributes.get("inputs")
+
+    @input_digests.setter
+    def input_digests(self, digests: dict[str, str] | None) -> None:
+        self._remember("inputs", digests)
+
+    @property
+    def confirmation(self) -> Confirmation | None:
+        """The verdict, if confirmation has run since the last trial finished."""
+        stored = self._unless_outdated("verdict")
+        return Confirmation.from_json(stored) if stored else None
+
+    @confirmation.setter
+    def confirmation(self, confirmation: Confirmation) -> None:
+        self._remember("verdict", confirmation.to_json())
+
+    @property
+    def findings(self) -> Findings | None:
+        """The findings, if they were made since the last trial finished."""
+        stored = self._unless_outdated("findings")
+        return Findings(stored["edges"], stored["mattered"]) if stored else None
+
+    @findings.setter
+    def findings(self, findings: Findings) -> None:
+        self._remember("findings", dataclasses.asdict(findings) | {"trials": len(self.finished)})
+
+    def update(self, setup: Setup) -> None:
+        """Replaces the setup."""
+        self._remember("setup", dataclasses.asdict(setup))
+        self.setup = setup
+
     def add(
-        self, record: Record, params: Mapping[str, Any], distributions: Mapping[str, Any]
+        self,
+        record: Record,
+        params: Mapping[str, Any],
+        distributions: Mapping[str, BaseDistribution],
     ) -> None:
-        """Notes a trial before it starts, so that it is run again after a crash."""
+        """Stores a trial before it starts, so that it is run again after a crash."""
         assert record.number == len(self.records)
         attributes = {"settings": record.settings, "changes": record.changes, "rates": record.rates}
         trial = optuna.trial.create_trial(
@@ -145,7 +212,7 @@ class Store:
             distributions=dict(distributions),
             user_attrs=attributes,
         )
-        self._storage.create_new_trial(0, trial)
+        self._storage.create_new_trial(_STUDY_ID, trial)
         self.records.append(record)
 
     def revise(self, record: Record) -> None:
@@ -154,50 +221,87 @@ class Store:
         self._storage.set_trial_user_attr(record.number, "rates", record.rates)
 
     def finish(self, number: int, outcome: Outcome) -> None:
-        stride = -(-len(outcome.curve) // MAX_CURVE) or 1
-        outcome = dataclasses.replace(outcome, curve=outcome.curve[::-stride][::-1])
+        """Stores a trial's outcome. The state goes last, so a crash leaves the trial unfinished."""
+        outcome = dataclasses.replace(outcome, curve=_thinned(outcome.curve))
         for step, value in outcome.curve:
+            # A trainer that names no steps has its reports counted as -1, -2 and so on.
             self._storage.set_trial_intermediate_value(number, abs(step), value)
-        self._storage.set_trial_user_attr(number, "outcome", _stored(outcome))
+        self._storage.set_trial_user_attr(number, "outcome", _outcome_to_json(outcome))
         values = None if outcome.value is None else [outcome.value]
-        self._storage.set_trial_state_values(number, _STATES[outcome.state], values)
+        self._storage.set_trial_state_values(number, _OPTUNA_STATES[outcome.state], values)
         self.records[number].outcome = outcome
 
     def rerun(self, name: str) -> Outcome | None:
-        """A confirmation run's outcome. They are kept apart from the trials, so that samplers and counts skip them."""
-        stored = self.recall(f"confirmation run {name}")
-        return _outcome(stored) if stored else None
+        """The outcome of a confirmation run, if it has been made."""
+        stored = self._attributes.get(f"confirmation run {name}")
+        return _outcome_from_json(stored) if stored else None
 
     def add_rerun(self, name: str, outcome: Outcome) -> None:
-        self.remember(f"confirmation run {name}", _stored(dataclasses.replace(outcome, curve=[])))
+        """Stores a confirmation run apart from the trials, so that samplers and counts skip it."""
+        without_curve = dataclasses.replace(outcome, curve=[])
+        self._remember(f"confirmation run {name}", _outcome_to_json(without_curve))
 
-    def recall(self, key: str) -> Any:
-        return self._attributes.get(key)
+    def _unless_outdated(self, key: str) -> dict[str, Any] | None:
+        """An attribute that holds only until a further trial finishes."""
+        stored: dict[str, Any] | None = self._attributes.get(key)
+        if stored and stored["trials"] == len(self.finished):
+            return stored
+        return None
 
-    def remember(self, key: str, value: Any) -> None:
-        if self.recall(key) != value:
-            self._storage.set_study_user_attr(0, key, value)
+    def _remember(self, key: str, value: object) -> None:
+        """Sets an attribute of the study. An unchanged one is not written again."""
+        if self._attributes.get(key) != value:
+            self._storage.set_study_user_attr(_STUDY_ID, key, value)
             self._attributes[key] = value
+
+    remember = _remember  # SHIM: use `store.findings = Findings(edges)`, `store.confirmation = ...`
+
+
+def holds_study(folder: Path) -> bool:
+    """Whether a folder is a study's."""
+    return (folder / JOURNAL).is_file()
 
 
 def stored_setup(folder: Path) -> Setup:
     """The latest setup of a study, read without building its trials."""
+    latest = None
     with (folder / JOURNAL).open("rb") as journal:
-        lines = [
-            line for line in journal if b'"user_attr":{"setup":' in line and line.endswith(b"\n")
-        ]
-    if not lines:
+        for line in journal:
+            is_whole = line.endswith(b"\n")
+            if is_whole and b'"user_attr":{"setup":' in line:
+                latest = line
+    if latest is None:
         raise InputError(
             f"{folder / JOURNAL} holds no study. Move its folder, or give the space another name."
         )
-    return _setup(json.loads(lines[-1])["user_attr"]["setup"], folder)
+    return _setup_from_json(json.loads(latest)["user_attr"]["setup"], folder)
+
+
+def path_from(folder: Path, stored_path: str) -> Path:
+    """The absolute form of a path that a setup holds relative to its study's folder."""
+    return Path(os.path.normpath(folder.resolve() / stored_path))
 
 
 def short_hash(value: object) -> str:
+    """A hash of a value's `repr`. Studies store these, so neither of the two may change."""
     return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
-def _setup(stored: Mapping[str, Any], folder: Path) -> Setup:
+def _storage_in(folder: Path, writable: bool) -> optuna.storages.JournalStorage:
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    return optuna.storages.JournalStorage(Journal(folder / JOURNAL, writable))
+
+
+def _thinned(curve: Curve) -> Curve:
+    """At most `MAX_CURVE_POINTS` evenly spaced points of a curve, with the last among them."""
+    if not curve:
+        return []
+    stride = math.ceil(len(curve) / MAX_CURVE_POINTS)
+    first = (len(curve) - 1) % stride
+    return curve[first::stride]
+
+
+def _setup_from_json(stored: Mapping[str, Any], folder: Path) -> Setup:
     if stored["format"] > FORMAT:
         raise InputError(
             f"{folder} has format {stored['format']}, from a later opt-hpo. Upgrade to open it."
@@ -205,21 +309,18 @@ def _setup(stored: Mapping[str, Any], folder: Path) -> Setup:
     return Setup(**stored)
 
 
-def _stored(outcome: Outcome) -> dict[str, Any]:
-    return {name: getattr(outcome, name) for name in _STORED_OF_AN_OUTCOME}
-
-
-def _record(trial: optuna.trial.FrozenTrial) -> Record:
+def _record_of(trial: FrozenTrial) -> Record:
     stored = trial.user_attrs
-    outcome = _outcome(stored["outcome"]) if trial.state.is_finished() else None
-    return Record(
-        trial.number,
-        stored["settings"],
-        [*map(Change.from_json, stored["changes"])],
-        stored["rates"],
-        outcome,
-    )
+    changes = [Change.from_json(change) for change in stored["changes"]]
+    outcome = _outcome_from_json(stored["outcome"]) if trial.state.is_finished() else None
+    return Record(trial.number, stored["settings"], changes, stored["rates"], outcome)
 
 
-def _outcome(stored: Mapping[str, Any]) -> Outcome:
-    return Outcome(**{**stored, "curve": [tuple(point) for point in stored["curve"]]})
+def _outcome_to_json(outcome: Outcome) -> dict[str, Any]:
+    return {name: getattr(outcome, name) for name in _STORED_OUTCOME_FIELDS}
+
+
+def _outcome_from_json(stored: Mapping[str, Any]) -> Outcome:
+    fields = dict(stored)
+    fields["curve"] = [(step, value) for step, value in stored["curve"]]
+    return Outcome(**fields)

@@ -1,110 +1,143 @@
-"""The verdict in words, the closing summary, and the table of trials."""
-
-from collections.abc import Mapping
-from typing import Any
+"""A study in words: the verdict, the summary that closes a run, and the table of trials."""
 
 from rich.text import Text
 
-from hpo.study.results import Results
+from hpo.search.records import Comparison
+from hpo.study.view import Setting, StudyView, TrialView
 from hpo.views.terminal import words
-from hpo.views.terminal.words import number
 
-_COLOURS = {
+_GAIN_DIGITS = 3
+
+_VERDICT_STYLES = {
     "improved": "bold green",
     "inconclusive": "bold yellow",
     "keep_baseline": "bold",
     "unconfirmed": "bold yellow",
 }
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+"""The style of a diff's line, by its first character."""
 
 
-def verdict(results: Results) -> Text:
+def verdict(view: StudyView) -> Text:
     """The verdict, and what it rests on."""
-    test, best, metric = results.test, results.best, results.setup.metric
-    trial = test.get("trial", best and best.number)
-    unproven = "within the noise" if "gain" in test else "that is not proven"
-    meaning = {
-        "improved": f"trial {trial} beats the baseline.",
-        "inconclusive": f"trial {trial} is ahead of the baseline, but {unproven}.",
-        "keep_baseline": "your config stays as it is.",
-        "unconfirmed": f"trial {trial} was best in the search, but has not been tested on fresh runs."
-        if best
-        else "no trial is complete.",
-    }
-    lines = [meaning[results.verdict]]
-    if "gain" in test:
-        gain, low, high = (number(value, 3) for value in (test["gain"], *test["interval"]))
-        rows = " and rows that the search never saw" * test["unseen_rows"]
-        lines.append(
-            f"{metric} {number(test['baseline'])} -> {number(test['finalist'])} on {test['seeds']} fresh seeds{rows}: "
-            f"a gain of {gain} ({test['level']:.0%} interval {low} to {high})."
-        )
-    elif "reason" in test:
-        lines.append(f"Why: {test['reason']}.")
-    if results.setup.stand_in:
-        lines.append(words.stand_in(results.setup.stand_in))
-    return Text.assemble(
-        (results.verdict, _COLOURS[results.verdict]), ": ", words.harmless("\n".join(lines))
-    )
+    lines = [_meaning(view)]
+    if view.comparison:
+        lines.append(_gain(view.metric.name, view.comparison))
+    elif view.confirmation and view.confirmation.reason:
+        lines.append(f"Why: {view.confirmation.reason}.")
+    if view.stand_in:
+        lines.append(words.stand_in(view.stand_in))
+    explanation = words.harmless("\n".join(lines))
+    return Text.assemble((view.verdict, _VERDICT_STYLES[view.verdict]), ": ", explanation)
 
 
-def facts(results: Results) -> list[str]:
-    """What the search found, besides its winner."""
-    summary = results.summary()
-    counts = (
-        ", ".join(f"{count} {state}" for state, count in summary["trials"].items() if count)
-        or "none finished"
-    )
-    values = [number(summary[side]["value"]) or "none" for side in ("baseline", "best")]
-    lines = [
-        f"Trials: {counts}."
-        + f" In the search, {results.setup.metric} {' -> '.join(values)}." * bool(results.best)
-    ]
-    reasons = [record.outcome.reason for record in results.store.finished if record.outcome]
-    if not results.best and any(reasons):
-        lines.append(f"The first to go wrong: {next(filter(None, reasons)).splitlines()[0]}")
-    return lines + [
-        f"On an edge: {edge}. A wider range in search may do better."
-        for edge in summary["edges"] or ()
-    ]
+def facts(view: StudyView) -> list[str]:
+    """What the search found besides its winner, one line for each fact."""
+    counts = [f"{count} {state}" for state, count in view.counts.items() if count]
+    overview = f"Trials: {', '.join(counts) or 'none finished'}."
+    if view.winner and view.baseline:
+        before = words.number(view.baseline.value) or "none"
+        after = words.number(view.winner.value) or "none"
+        overview += f" In the search, {view.metric.name} {before} -> {after}."
+    lines = [overview]
+    reasons = [trial.reason for trial in view.finished if trial.reason]
+    if reasons and not view.winner:
+        lines.append(f"The first to go wrong: {reasons[0].splitlines()[0]}")
+    for edge in view.edges:
+        lines.append(f"On an edge: {edge}. A wider range in search may do better.")
+    return lines
 
 
-def closing(results: Results) -> Text:
+def closing(view: StudyView) -> Text:
+    """What a run ends with: the winner's diff, the facts and the verdict."""
     text = Text()
-    for line in words.harmless(results.diff(results.trial(None))).splitlines(keepends=True):
-        text.append(line, {"+": "green", "-": "red", "@": "cyan"}.get(line[0], ""))
+    for line in words.harmless(view.diff).splitlines(keepends=True):
+        text.append(line, _DIFF_STYLES.get(line[0], ""))
+    if view.diff:
+        text.append("\n")
+    for fact in facts(view):
+        text.append(words.harmless(fact) + "\n")
+    return text + verdict(view)
+
+
+def caveats(view: StudyView, trial: TrialView) -> list[str]:
+    """What to know before using a trial that was chosen by its number, and has no verdict."""
+    lines = []
+    if view.stand_in:
+        lines.append(words.stand_in(view.stand_in))
+    if trial.value is None:
+        lines.append(f"Trial {trial.number} did not complete: it is {trial.state or 'unfinished'}.")
+    return lines
+
+
+def details(view: StudyView, trial: TrialView) -> str:
+    """A trial's settings other than the main ones, and any remarks on it."""
+    settings = _settings_in_column_order(view, trial)
+    others = {name: value for name, value in settings.items() if not words.is_main(name)}
+    parts = words.assignments(others)
+    if trial.is_baseline:
+        parts.append("(baseline)")
+    if trial.reason:
+        parts.append(f"({trial.reason.splitlines()[0]})")
+    return " ".join(parts)
+
+
+def table(view: StudyView) -> str:
+    """The trials in plain columns, so that no row is cut, and grep and less work on them."""
+    rows = [["trial", "state", view.metric.name, "seconds", "settings"]]
+    rows += [_cells(view, trial) for trial in view.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        padded = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        lines.append("  ".join(padded).rstrip())
+    return words.harmless("\n".join(lines))
+
+
+def _meaning(view: StudyView) -> str:
+    """What the verdict means for the user's config."""
+    if view.winner is None:
+        return "no trial is complete."
+    winner = f"trial {view.winner.number}"
+    match view.verdict:
+        case "improved":
+            return f"{winner} beats the baseline."
+        case "inconclusive":
+            doubt = "within the noise" if view.comparison else "that is not proven"
+            return f"{winner} is ahead of the baseline, but {doubt}."
+        case "keep_baseline":
+            return "your config stays as it is."
+        case "unconfirmed":
+            return f"{winner} was best in the search, but has not been tested on fresh runs."
+
+
+def _gain(metric_name: str, comparison: Comparison) -> str:
+    """A comparison as one sentence."""
+    before = words.number(comparison.baseline)
+    after = words.number(comparison.finalist)
+    tested_on = f"{comparison.seeds} fresh seeds"
+    if comparison.unseen_rows:
+        tested_on += " and rows that the search never saw"
+    gain = words.number(comparison.gain, _GAIN_DIGITS)
+    low, high = (words.number(end, _GAIN_DIGITS) for end in comparison.interval)
     return (
-        text
-        + words.harmless("\n".join([""] * bool(text) + [*facts(results), ""]))
-        + verdict(results)
+        f"{metric_name} {before} -> {after} on {tested_on}: "
+        f"a gain of {gain} ({comparison.level:.0%} interval {low} to {high})."
     )
 
 
-def details(row: Mapping[str, Any]) -> str:
-    """Of a row of `Results.rows`: the settings that `words.brief` leaves out, and any remarks."""
-    settings = list(row.items())[4:-1]
-    rest = [
-        f"{name}={number(value)}"
-        for name, value in settings
-        if value is not None and not words.is_main(name)
+def _cells(view: StudyView, trial: TrialView) -> list[str]:
+    main_values = words.main_values(_settings_in_column_order(view, trial))
+    settings = " ".join([*main_values, details(view, trial)])
+    return [
+        str(trial.number),
+        str(trial.state),
+        words.number(trial.value),
+        f"{trial.rounded_seconds:.1f}",
+        settings.strip(),
     ]
-    remarks = ["baseline"] * (row["trial"] == 0) + (row["reason"] or "").splitlines()[:1]
-    return " ".join([*rest, *(f"({remark})" for remark in remarks)])
 
 
-def table(results: Results) -> str:
-    """Plain columns, so that a wide row is never cut, and grep and less work on it."""
-    rows = [["trial", "state", results.setup.metric, "seconds", "settings"]]
-    for row in results.rows():
-        main = words.brief(
-            {
-                name: value
-                for name, value in row.items()
-                if value is not None and words.is_main(name)
-            }
-        )
-        cells = [str(row["trial"]), row["state"], number(row["value"]), f"{row['seconds']:.1f}"]
-        rows.append([*cells, f"{main} {details(row)}".strip()])
-    widths = [max(len(row[column]) for row in rows) for column in range(4)] + [0]
-    return words.harmless(
-        "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)
-    )
+def _settings_in_column_order(view: StudyView, trial: TrialView) -> dict[str, Setting]:
+    names = [name for name in view.setting_names if trial.settings.get(name) is not None]
+    return {name: trial.settings[name] for name in names}

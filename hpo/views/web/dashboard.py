@@ -1,4 +1,7 @@
-"""Serves optuna-dashboard, read-only. The stock one has no login and no Host check, and lets any caller delete."""
+"""The server of `opt-hpo dashboard`: optuna-dashboard behind a guard, with a few pages of our own.
+
+The stock dashboard has no login and no check of the Host header, and lets any caller delete.
+"""
 
 import hmac
 import ipaddress
@@ -6,157 +9,206 @@ import re
 import secrets
 import socket
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from http import HTTPStatus
 from http.cookies import SimpleCookie
 from pathlib import Path
 from socketserver import ThreadingMixIn
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 import optuna_dashboard
 
 from hpo.errors import InputError
-from hpo.study.results import Results
+from hpo.study.view import StudyView
+from hpo.views import formats
 from hpo.views.terminal import summary
 from hpo.views.web import report
 from hpo.views.web.mirror import Mirror
 
-_COOKIE = "opt-hpo-token"
-_HTML, _TEXT = "text/html; charset=utf-8", "text/plain; charset=utf-8"
-_BANNER = (Path(__file__).parent / "banner.js").read_text("utf-8")
+type Header = tuple[str, str]
 
-_Reply = tuple[str, str, str]
-"""The status, the type and the body."""
+_TOKEN_COOKIE = "opt-hpo-token"
+_TOKEN_BYTES = 24
+
+_HTML = "text/html; charset=utf-8"
+_TEXT = "text/plain; charset=utf-8"
+
+_SECURITY_HEADERS = (
+    ("X-Content-Type-Options", "nosniff"),
+    ("Referrer-Policy", "no-referrer"),
+    ("X-Frame-Options", "DENY"),
+)
+_CONTENT_POLICY = (
+    "default-src 'self'; img-src 'self' data: blob:; style-src 'self' 'unsafe-inline'; "
+    "script-src 'self' 'unsafe-eval'"
+)
+"""The stock page's policy. Its WebGL plots need eval."""
+
+_STUDY_PATH = re.compile(r"/(?:studies|csv)/(?P<id>\d{1,9})(?:/(?P<file>\w+\.\w+))?")
+"""A file of a study. With no file, it is the table that the stock page offers for download."""
+
+
+@dataclass(frozen=True)
+class _Reply:
+    """A reply that does not come from the stock dashboard."""
+
+    body: str
+    content_type: str = _TEXT
+    status: HTTPStatus = HTTPStatus.OK
+    headers: Sequence[Header] = ()
+
+
+_NOT_FOUND = _Reply("No such page.", status=HTTPStatus.NOT_FOUND)
+_FOREIGN_HOST = _Reply("This dashboard answers only to localhost.", status=HTTPStatus.FORBIDDEN)
+_NO_TOKEN = _Reply(
+    "Open the address with its token, as opt-hpo dashboard printed it.",
+    status=HTTPStatus.UNAUTHORIZED,
+)
+_READ_ONLY = _Reply(
+    '{"reason": "This dashboard is read-only."}', "application/json", HTTPStatus.METHOD_NOT_ALLOWED
+)
 
 
 class Dashboard:
-    """A WSGI application. With a token it answers only those who have it; with none, only to a loopback name."""
+    """The dashboard as a WSGI application.
 
-    def __init__(self, folders: Callable[[], list[Path]], token: str | None) -> None:
-        self._mirror, self._token = Mirror(folders), token
-        self._stock: Callable[..., Iterable[bytes]] = optuna_dashboard.wsgi(self._mirror.storage)
+    With a token, it answers only those who have it. Without one, it answers only requests that
+    name a loopback host, so that no web page can reach it through a name of its own.
+    """
 
-    def __call__(self, request: dict[str, Any], respond: Callable[..., Any]) -> Iterable[bytes]:
-        headers = [
-            ("X-Content-Type-Options", "nosniff"),
-            ("Referrer-Policy", "no-referrer"),
-            ("X-Frame-Options", "DENY"),
-        ]
-        reply = self._refusal(request, headers)
-        if reply is None:
-            self._mirror.refresh()
-            reply = self._own(request["PATH_INFO"].rstrip("/"), headers)
-        if reply is None:
-            return self._stock(
-                request, lambda status, own, *error: respond(status, [*own, *headers], *error)
-            )
-        respond(reply[0], [("Content-Type", reply[1]), ("Cache-Control", "no-store"), *headers])
-        return [reply[2].encode()]
+    def __init__(self, list_folders: Callable[[], list[Path]], token: str | None) -> None:
+        self._token = token
+        self._mirror = Mirror(list_folders)
+        self._stock: WSGIApplication = optuna_dashboard.wsgi(self._mirror.storage)
 
-    def _refusal(self, request: dict[str, Any], headers: list[tuple[str, str]]) -> _Reply | None:
-        if self._token is None and not is_loopback(request.get("HTTP_HOST", "")):
-            return "403 Forbidden", _TEXT, "This dashboard answers only to localhost."
+    def __call__(self, request: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        headers = list(_SECURITY_HEADERS)
+        if refusal := self._refusal(request):
+            return _send(refusal, headers, start_response)
         if self._token is not None:
-            cookies = SimpleCookie(request.get("HTTP_COOKIE", ""))
-            given = parse_qs(request.get("QUERY_STRING", "")).get("token") or [
-                cookies[_COOKIE].value if _COOKIE in cookies else ""
-            ]
-            if not hmac.compare_digest(given[0].encode(), self._token.encode()):
-                return (
-                    "401 Unauthorized",
-                    _TEXT,
-                    "Open the address with its token, as opt-hpo dashboard printed it.",
-                )
-            headers.append(
-                ("Set-Cookie", f"{_COOKIE}={self._token}; Path=/; HttpOnly; SameSite=Lax")
-            )
+            cookie = f"{_TOKEN_COOKIE}={self._token}; Path=/; HttpOnly; SameSite=Lax"
+            headers.append(("Set-Cookie", cookie))
         if request["REQUEST_METHOD"] not in ("GET", "HEAD"):
-            return (
-                "405 Method Not Allowed",
-                "application/json",
-                '{"reason": "This dashboard is read-only."}',
-            )
-        return None
+            return _send(_READ_ONLY, headers, start_response)
 
-    def _own(self, path: str, headers: list[tuple[str, str]]) -> _Reply | None:
+        self._mirror.refresh()
+        if reply := self._own_page(request["PATH_INFO"].rstrip("/")):
+            return _send(reply, headers, start_response)
+
+        def start_with_headers(status: str, stock_headers: list[Header], *error: Any) -> Any:
+            return start_response(status, stock_headers + headers, *error)
+
+        return self._stock(request, start_with_headers)
+
+    def _refusal(self, request: WSGIEnvironment) -> _Reply | None:
+        """The reply to a caller who may not see the studies, or None for one who may."""
+        if self._token is None:
+            return None if is_loopback(request.get("HTTP_HOST", "")) else _FOREIGN_HOST
+        has_token = hmac.compare_digest(_given_token(request).encode(), self._token.encode())
+        return None if has_token else _NO_TOKEN
+
+    def _own_page(self, path: str) -> _Reply | None:
+        """The reply for a path, or None where the stock dashboard gives it."""
         if not path:
-            ids = self._mirror.study_ids()
-            headers.append(
-                ("Location", f"/dashboard/studies/{ids[0]}" if len(ids) == 1 else "/dashboard")
-            )
-            return "302 Found", _TEXT, ""
+            return self._redirect_to_start()
         if path == "/banner.js":
-            return "200 OK", "text/javascript", _BANNER
+            script = (Path(__file__).parent / "banner.js").read_text("utf-8")
+            return _Reply(script, "text/javascript")
         if path.startswith("/dashboard"):
-            # The stock page and policy, with the verdict above it. Its WebGL plots need eval.
-            policy = (
-                "default-src 'self'; img-src 'self' data: blob:; style-src 'self' 'unsafe-inline'"
-            )
-            headers.append(
-                ("Content-Security-Policy", f"{policy}; script-src 'self' 'unsafe-eval'")
-            )
-            page = (Path(optuna_dashboard.__file__).parent / "index.html").read_text("utf-8")
-            return (
-                "200 OK",
-                _HTML,
-                page.replace("</head>", '<script defer src="/banner.js"></script></head>'),
-            )
-        if asked := re.fullmatch(r"/(?:studies|csv)/(\d{1,9})(?:/(\w+)\.(\w+))?", path):
-            results = self._mirror.results(int(asked[1]))
-            return (results and _file(results, asked[2], asked[3])) or (
-                "404 Not Found",
-                _TEXT,
-                "No such page.",
-            )
+            return _stock_page_with_banner()
+        if asked := _STUDY_PATH.fullmatch(path):
+            view = self._mirror.views().get(int(asked["id"]))
+            return _study_file(view, asked["file"]) if view else _NOT_FOUND
         return None
 
+    def _redirect_to_start(self) -> _Reply:
+        """Leads to the only study, or else to the list of them."""
+        study_ids = list(self._mirror.views())
+        start = f"/dashboard/studies/{study_ids[0]}" if len(study_ids) == 1 else "/dashboard"
+        return _Reply("", status=HTTPStatus.FOUND, headers=[("Location", start)])
 
-def _file(results: Results, name: str | None, kind: str | None) -> _Reply | None:
-    if name is None:
-        return "200 OK", "text/csv; charset=utf-8", results.csv()
-    if (name, kind) == ("report", "html"):
-        return "200 OK", _HTML, report.page(results)
-    if (name, kind) == ("verdict", "txt"):
-        return "200 OK", _TEXT, f"{report.advice(results)}\n{summary.verdict(results).plain}"
-    record = next((record for record in results.store.records if str(record.number) == name), None)
-    if record and kind == "config":
-        return "200 OK", _TEXT, results.text(record)
-    if record and kind == "log" and results.log(record).is_file():
-        return "200 OK", _TEXT, results.log(record).read_text("utf-8", errors="replace")
-    return None
+
+class _Server(ThreadingMixIn, WSGIServer):
+    daemon_threads = True
+
+
+class _Ipv6Server(_Server):
+    address_family = socket.AF_INET6
+
+
+class _QuietHandler(WSGIRequestHandler):
+    def log_message(self, format: str, *arguments: object) -> None:
+        """Logs nothing, since a request's line can hold the token."""
+
+
+def server(list_folders: Callable[[], list[Path]], host: str, port: int) -> tuple[WSGIServer, str]:
+    """A server that is listening, and the address to open. Any host but loopback gets a token."""
+    is_ipv6 = ":" in host
+    url_host = f"[{host}]" if is_ipv6 else host
+    server_class = _Ipv6Server if is_ipv6 else _Server
+    try:
+        listening = server_class((host, port), _QuietHandler)
+    except OSError as error:
+        raise InputError(
+            f"cannot listen on {url_host}:{port}: {error.strerror}. "
+            "Choose another --port or --host."
+        ) from None
+    # Optuna's importances warn of conditional settings, which nearly every space of ours has.
+    warnings.filterwarnings("ignore", "Some regimes for parameter")
+    token = None if is_loopback(url_host) else secrets.token_urlsafe(_TOKEN_BYTES)
+    listening.set_app(Dashboard(list_folders, token))
+    address = f"http://{url_host}:{listening.server_port}/"
+    if token:
+        address += f"?token={token}"
+    return listening, address
 
 
 def is_loopback(host: str) -> bool:
+    """Whether a host, as a URL writes it and with or without a port, can only be this machine."""
     try:
-        name = urlsplit(f"//{host}").hostname
-        return name == "localhost" or ipaddress.ip_address(name or "").is_loopback
+        name = urlsplit(f"//{host}").hostname or ""
+        return name == "localhost" or ipaddress.ip_address(name).is_loopback
     except ValueError:
         return False
 
 
-class _Quiet(WSGIRequestHandler):
-    def log_message(self, *_: Any, **__: Any) -> None:
-        """A request's line could hold the token."""
+def _given_token(request: WSGIEnvironment) -> str:
+    """The token in a request's address, or else in its cookie."""
+    query = parse_qs(request.get("QUERY_STRING", ""))
+    if "token" in query:
+        return str(query["token"][0])
+    cookie = SimpleCookie(request.get("HTTP_COOKIE", "")).get(_TOKEN_COOKIE)
+    return cookie.value if cookie else ""
 
 
-def server(folders: Callable[[], list[Path]], host: str, port: int) -> tuple[WSGIServer, str]:
-    """A server that is listening, and the address to open."""
-    name = f"[{host}]" if ":" in host else host
-    token = None if is_loopback(name) else secrets.token_urlsafe(24)
+def _send(reply: _Reply, headers: list[Header], start_response: StartResponse) -> list[bytes]:
+    own_headers = [("Content-Type", reply.content_type), ("Cache-Control", "no-store")]
+    status_line = f"{reply.status.value} {reply.status.phrase}"
+    start_response(status_line, [*own_headers, *headers, *reply.headers])
+    return [reply.body.encode()]
 
-    class Server(ThreadingMixIn, WSGIServer):
-        daemon_threads = True
-        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
 
-    try:
-        listening = Server((host, port), _Quiet)
-    except OSError as error:
-        raise InputError(
-            f"cannot listen on {name}:{port}: {error.strerror}. Choose another --port or --host."
-        ) from None
-    warnings.filterwarnings("ignore", "Some regimes for parameter")
-    listening.set_app(Dashboard(folders, token))
-    return listening, f"http://{name}:{listening.server_port}/" + (
-        f"?token={token}" if token else ""
-    )
+def _stock_page_with_banner() -> _Reply:
+    page = (Path(optuna_dashboard.__file__).parent / "index.html").read_text("utf-8")
+    page = page.replace("</head>", '<script defer src="/banner.js"></script></head>')
+    return _Reply(page, _HTML, headers=[("Content-Security-Policy", _CONTENT_POLICY)])
+
+
+def _study_file(view: StudyView, file_name: str | None) -> _Reply:
+    """A study's table, report or verdict, or the config or log of one of its trials."""
+    if file_name is None:
+        return _Reply(formats.csv_text(view), "text/csv; charset=utf-8")
+    if file_name == "report.html":
+        return _Reply(report.page(view), _HTML)
+    if file_name == "verdict.txt":
+        return _Reply(f"{report.advice(view)}\n{summary.verdict(view).plain}")
+    for trial in view.trials:
+        if file_name == f"{trial.number}.config":
+            return _Reply(view.text_of(trial))
+        if file_name == f"{trial.number}.log" and view.log_of(trial).is_file():
+            return _Reply(view.log_of(trial).read_text("utf-8", errors="replace"))
+    return _NOT_FOUND

@@ -1,0 +1,39 @@
+"""Finding the study that a user names on the command line."""
+
+from pathlib import Path
+
+from hpo.errors import InputError, suggest
+from hpo.study.store import JOURNAL, SPACE, holds_study
+
+
+def folders_in(studies: Path) -> list[Path]:
+    """The folders of all studies, by name. One that is still being made is hidden, and left out."""
+    return [journal.parent for journal in sorted(studies.glob(f"[!.]*/{JOURNAL}"))]
+
+
+def find(study: Path, studies: Path) -> Path:
+    """The folder of a study that is given by its folder, its name, or its space file."""
+    # A study's own copy of the space file stands for that study.
+    given_folder = study.parent if study.name == SPACE else study
+    for folder in (given_folder, studies / study):
+        if holds_study(folder):
+            return folder
+    if study.is_file():
+        return _study_of_space_file(study, studies)
+    names = [folder.name for folder in folders_in(studies)]
+    hint = suggest(study.name, names, f"In {studies}")
+    raise InputError(f"{study} is no study, and no space file. {hint}")
+
+
+def _study_of_space_file(path: Path, studies: Path) -> Path:
+    # These are slow to import, and a study that is given by its folder needs neither.
+    from hpo.space.file import SpaceFile
+    from hpo.study.folder import folder_of
+
+    folder = folder_of(SpaceFile(path), studies)
+    if not holds_study(folder):
+        raise InputError(
+            f"{path} has no study in {studies} yet. "
+            "Run it first, or name the right folder with --studies."
+        )
+    return folder

@@ -1,0 +1,320 @@
+"""The view model: everything that is shown of a study, as one typed object.
+
+The terminal, `summary.json`, `trials.csv`, the report and the dashboard all show a `StudyView`,
+and none of them reads the journal. So they cannot disagree on the winner, the verdict or a count.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from optuna.trial import FrozenTrial
+
+from hpo.config.edit import Change, apply
+from hpo.config.scanner import Tree
+from hpo.errors import InputError
+from hpo.job import LOG, State
+from hpo.search.records import Comparison, Confirmation, Record, Verdict
+from hpo.study import texts
+from hpo.study.store import BASE, TRIALS, Findings, Store, path_from
+
+type Setting = str | int | float | bool | list[Setting] | None
+"""The value that a trial has for one name of the search space."""
+
+STATES: tuple[State, ...] = ("complete", "stopped", "diverged", "failed")
+"""The ways in which a trial can end, in the order in which they are listed."""
+
+_SHOWN_IN_CLEAR = ("steps", "seed", "metric")
+"""The parts of a study's identity that are shown by their values, and so need no fingerprint."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    """The metric that a study tunes. Its sign is 1 where lower is better, and -1 otherwise."""
+
+    name: str
+    sign: int
+
+    @property
+    def goal(self) -> Literal["minimize", "maximize"]:
+        return "minimize" if self.sign > 0 else "maximize"
+
+
+@dataclass(frozen=True)
+class TrialView:
+    """One search trial.
+
+    Attributes:
+        number: Its place in the study. Trial 0 is the baseline.
+        state: How it ended. It is None while the trial runs, and after it was interrupted.
+        value: Its metric, if it is complete.
+        seconds: How long it trained.
+        reason: Why it is not complete, or an empty string.
+        curve: The metric at each step that was reported. Where the trainer names no steps, its
+            reports are counted as -1, -2 and so on.
+        settings: Its point in the search space.
+        changes: What makes its config from the base config.
+        optuna_trial: The same trial as stock Optuna reads it, with its distributions and dates.
+    """
+
+    number: int
+    state: State | None
+    value: float | None
+    seconds: float
+    reason: str
+    curve: Sequence[tuple[int, float]]
+    settings: Mapping[str, Setting]
+    changes: Sequence[Change]
+    optuna_trial: FrozenTrial = field(repr=False, compare=False)
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.number == 0
+
+    @property
+    def rounded_seconds(self) -> float:
+        """Its time to the millisecond, as tables give it."""
+        return round(self.seconds, 3)
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    """What is needed to reproduce a study. `hpo.study.store.Setup` describes the fields.
+
+    Attributes:
+        fingerprints: A hash each of such things as the config, the data and the model.
+    """
+
+    steps: int
+    proxy_steps: int | None
+    seed: int
+    workers: int
+    device: str
+    versions: Mapping[str, str]
+    fingerprints: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The user's files that a study was made from. They may since have changed or gone.
+
+    Attributes:
+        space_file: The space file.
+        config_file: The config that was tuned, if it had a file.
+        inputs: The local files and folders that the trainer reads.
+    """
+
+    space_file: Path
+    config_file: Path | None
+    inputs: Sequence[Path]
+
+
+@dataclass(frozen=True)
+class StudyView:
+    """A study at one moment. Trials that finish later do not change it.
+
+    Attributes:
+        folder: The study's folder.
+        metric: What is tuned.
+        trials: All search trials, by their number.
+        ranked: The complete trials, best first.
+        confirmation: The verdict and what it rests on, unless a trial has finished since.
+        findings: What else the search found, unless a trial has finished since.
+        stand_in: The built-in model that was trained in place of the config's own.
+        schema: The name of the config's schema.
+        base_text: The user's config, as it was when the study began.
+        block_paths: The paths of the optimizer blocks. An empty one stands for the whole file.
+        rate_ranges: The ends of each optimizer's range of learning rates.
+        reproduction: What is needed to reproduce the study.
+        sources: The files that it was made from.
+    """
+
+    folder: Path
+    metric: Metric
+    trials: Sequence[TrialView]
+    ranked: Sequence[TrialView]
+    confirmation: Confirmation | None
+    findings: Findings | None
+    stand_in: str | None
+    schema: str
+    base_text: str
+    block_paths: Sequence[str]
+    rate_ranges: Mapping[str, Sequence[float]]
+    reproduction: Reproduction
+    sources: Sources
+
+    @cached_property
+    def name(self) -> str:
+        return self.folder.resolve().name
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.confirmation.verdict if self.confirmation else "unconfirmed"
+
+    @property
+    def comparison(self) -> Comparison | None:
+        """The finalist against the baseline, where the verdict rests on that."""
+        return self.confirmation.comparison if self.confirmation else None
+
+    @property
+    def baseline(self) -> TrialView | None:
+        """The trial of the user's own config. It is None until that has started."""
+        return self.trials[0] if self.trials else None
+
+    @property
+    def winner(self) -> TrialView | None:
+        """The trial that `best.config` holds. It is None until a trial is complete.
+
+        Confirmation chooses it, and so it need not have the best value in the search.
+        """
+        if self.confirmation is None:
+            return self.ranked[0] if self.ranked else None
+        if self.verdict == "keep_baseline" or self.confirmation.trial is None:
+            return self.baseline
+        return self.trials[self.confirmation.trial]
+
+    @property
+    def winner_text(self) -> str:
+        """The user's whole file with the winner's values. Raises `InputError` if there is none."""
+        return self.text_of(self.require_winner())
+
+    @cached_property
+    def diff(self) -> str:
+        """What the winner changes. It is empty where there is no winner, or the baseline won."""
+        return self.diff_of(self.winner) if self.winner else ""
+
+    @property
+    def edges(self) -> Sequence[str]:
+        """One phrase for each setting of the winner that lies at an end of its range."""
+        return self.findings.edges if self.findings else ()
+
+    @cached_property
+    def finished(self) -> Sequence[TrialView]:
+        """The trials that have ended in any way, by their number."""
+        return [trial for trial in self.trials if trial.state]
+
+    @cached_property
+    def rows(self) -> Sequence[TrialView]:
+        """The finished trials as tables list them: the best first, then the others by state."""
+        incomplete = [trial for trial in self.finished if trial.state != "complete"]
+        incomplete.sort(key=lambda trial: STATES.index(trial.state))
+        return [*self.ranked, *incomplete]
+
+    @cached_property
+    def counts(self) -> Mapping[State, int]:
+        """How many trials ended in each way."""
+        counted = Counter(trial.state for trial in self.finished)
+        return {state: counted[state] for state in STATES}
+
+    @cached_property
+    def setting_names(self) -> Sequence[str]:
+        """Every setting that any finished trial has, in the order in which tables list them."""
+        return list(dict.fromkeys(name for trial in self.finished for name in trial.settings))
+
+    @cached_property
+    def base_tree(self) -> Tree:
+        """The base config, scanned once for the texts of all trials."""
+        return Tree(self.base_text)
+
+    def require_winner(self) -> TrialView:
+        """The winner. Raises `InputError` if there is none yet."""
+        if self.winner is None:
+            raise InputError(f"{self.folder} has no complete trial yet, and so no winner.")
+        return self.winner
+
+    def require_trial(self, number: int) -> TrialView:
+        """The trial that a user asked for. Raises `InputError` if there is no such trial."""
+        last = len(self.trials) - 1
+        if not 0 <= number <= last:
+            raise InputError(f"{self.folder} has no trial {number}. It has 0 to {last}.")
+        return self.trials[number]
+
+    def text_of(self, trial: TrialView) -> str:
+        """The user's whole file, with a trial's values."""
+        return apply(self.base_tree, trial.changes)
+
+    def blocks_of(self, trial: TrialView) -> str:
+        """Only the optimizer blocks of a trial's config."""
+        return texts.blocks_only(self.text_of(trial), self.block_paths)
+
+    def diff_of(self, trial: TrialView) -> str:
+        """What a trial changes in the user's file, in the form that `patch` takes."""
+        config_file = self.sources.config_file
+        file_name = config_file.name if config_file else BASE
+        return texts.unified_diff(self.base_text, self.text_of(trial), file_name)
+
+    def log_of(self, trial: TrialView) -> Path:
+        """Where a trial's log is. Only a trial of a command or a function has one."""
+        return self.folder / TRIALS / str(trial.number) / LOG
+
+
+def view_of(store: Store) -> StudyView:
+    """The view model of a study as it is now."""
+    setup = store.setup
+    # Ctrl-C can fall between writing a trial to the journal and listing its record.
+    pairs = zip(store.records, store.optuna_trials, strict=False)
+    trials = [_trial_view(record, optuna_trial) for record, optuna_trial in pairs]
+    return StudyView(
+        folder=store.folder,
+        metric=Metric(setup.metric, setup.sign),
+        trials=trials,
+        ranked=[trials[record.number] for record in store.ranked()],
+        confirmation=store.confirmation,
+        findings=store.findings,
+        stand_in=setup.stand_in,
+        schema=setup.schema,
+        base_text=store.base_text,
+        block_paths=setup.blocks,
+        rate_ranges=setup.rate_ranges,
+        reproduction=_reproduction(store),
+        sources=_sources(store),
+    )
+
+
+def read_view(folder: Path) -> StudyView:
+    """The view model of the study in a folder. A run may be writing to it meanwhile."""
+    return view_of(Store(folder))
+
+
+def _trial_view(record: Record, optuna_trial: FrozenTrial) -> TrialView:
+    outcome = record.outcome
+    return TrialView(
+        number=record.number,
+        state=outcome.state if outcome else None,
+        value=record.value,
+        seconds=outcome.seconds if outcome else 0.0,
+        reason=outcome.reason if outcome else "",
+        curve=outcome.curve if outcome else (),
+        settings=record.settings,
+        changes=record.changes,
+        optuna_trial=optuna_trial,
+    )
+
+
+def _reproduction(store: Store) -> Reproduction:
+    setup = store.setup
+    fingerprints = {
+        name: digest
+        for name, digest in setup.identity.items()
+        if digest and name not in _SHOWN_IN_CLEAR
+    }
+    return Reproduction(
+        steps=setup.steps,
+        proxy_steps=setup.proxy_steps,
+        seed=setup.seed,
+        workers=setup.workers,
+        device=setup.device,
+        versions=setup.versions,
+        fingerprints=fingerprints,
+    )
+
+
+def _sources(store: Store) -> Sources:
+    setup = store.setup
+    space_file = path_from(store.folder, setup.space_path)
+    config_file = path_from(store.folder, setup.config_path) if setup.config_path else None
+    inputs = [space_file.parent / name for name in store.input_digests or ()]
+    return Sources(space_file, config_file, inputs)

@@ -1,0 +1,101 @@
+"""A study for programs to read: the content of `summary.json` and of `trials.csv`."""
+
+import csv
+import io
+import json
+from typing import Any
+
+from hpo.study.store import FORMAT
+from hpo.study.view import Setting, StudyView, TrialView
+
+_LEADING_COLUMNS = ("trial", "state", "value", "seconds")
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+"""A spreadsheet runs a cell that starts with one of these."""
+
+
+def rows(view: StudyView) -> list[dict[str, Setting]]:
+    """The finished trials, best first. Every row has every column."""
+    return [_row(view, trial) for trial in view.rows]
+
+
+def csv_text(view: StudyView) -> str:
+    """The content of `trials.csv`."""
+    table = rows(view)
+    header = list(table[0]) if table else _LEADING_COLUMNS
+    file = io.StringIO()
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(map(_never_a_formula, header))
+    for row in table:
+        writer.writerow(map(_never_a_formula, row.values()))
+    return file.getvalue()
+
+
+def summary(view: StudyView) -> dict[str, Any]:
+    """The content of `summary.json`."""
+    winner = view.winner
+    findings = view.findings
+    reproduction = view.reproduction
+    return {
+        "format": FORMAT,
+        "metric": {"name": view.metric.name, "goal": view.metric.goal},
+        "verdict": view.verdict,
+        "best": {
+            "trial": winner.number if winner else None,
+            "value": winner.value if winner else None,
+            "settings": winner.settings if winner else None,
+        },
+        "baseline": {"trial": 0, "value": view.baseline.value if view.baseline else None},
+        "trials": dict(view.counts),
+        "confirmation": _confirmation(view),
+        "mattered": findings.mattered if findings else None,
+        "edges": findings.edges if findings else None,
+        "steps": reproduction.steps,
+        "proxy_steps": reproduction.proxy_steps,
+        "seed": reproduction.seed,
+        "stand_in": view.stand_in,
+        "device": reproduction.device,
+        "versions": reproduction.versions,
+    }
+
+
+def summary_json(view: StudyView) -> str:
+    """The text of `summary.json`."""
+    return _json_text(summary(view))
+
+
+def whole_json(view: StudyView) -> str:
+    """The summary and the trials together, as `show --format json` prints them."""
+    return _json_text({"summary": summary(view), "verdict": view.verdict, "trials": rows(view)})
+
+
+def _row(view: StudyView, trial: TrialView) -> dict[str, Setting]:
+    row: dict[str, Setting] = {
+        "trial": trial.number,
+        "state": trial.state,
+        "value": trial.value,
+        "seconds": trial.rounded_seconds,
+    }
+    for name in view.setting_names:
+        row[name] = trial.settings.get(name)
+    row["reason"] = trial.reason or None
+    return row
+
+
+def _never_a_formula(cell: Setting) -> Setting:
+    if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS):
+        return f"'{cell}"
+    return cell
+
+
+def _confirmation(view: StudyView) -> dict[str, Any] | None:
+    """What the verdict rests on. The verdict and the count of trials have keys of their own."""
+    if view.confirmation is None:
+        return None
+    fields = view.confirmation.to_json()
+    del fields["verdict"], fields["trials"]
+    return fields
+
+
+def _json_text(content: dict[str, Any]) -> str:
+    return json.dumps(content, indent=2) + "\n"
