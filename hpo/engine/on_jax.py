@@ -17,6 +17,9 @@ NAME = f"JAX {jax.__version__}"
 INSTALL_GPU = 'pip install "jax[cuda12]"'
 HAS_PLAIN_GRAPHS = False
 
+# What `jax.vmap` says of a primitive that has no batching rule, and of a callback to Python.
+_VECTORIZATION_MESSAGE = re.compile(r"Batching rule for|vmap is only supported|Cannot `vmap`")
+
 
 def use_cores(cores: int) -> None:
     """JAX has no setting for this."""
@@ -151,3 +154,9 @@ def is_beyond_xla(error: Exception) -> bool:
 
 def is_out_of_memory(error: Exception) -> bool:
     return "RESOURCE_EXHAUSTED" in str(error)
+
+
+def cannot_vectorize(error: Exception) -> bool:
+    """Whether the error says that a model cannot be stacked, though it may train singly."""
+    classes = (NotImplementedError, ValueError)
+    return isinstance(error, classes) and bool(_VECTORIZATION_MESSAGE.search(str(error)))

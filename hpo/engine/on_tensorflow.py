@@ -15,6 +15,12 @@ NAME = f"TensorFlow {tf.__version__}"
 INSTALL_GPU = 'pip install "tensorflow[and-cuda]"'
 HAS_PLAIN_GRAPHS = True
 
+# Recurrent layers keep their steps in tensors of the dtype `variant`, which cannot always be
+# batched. The other phrases are those of `pfor`, the converter behind `tf.vectorized_map`.
+_VECTORIZATION_MESSAGE = re.compile(
+    r"dtype: 'variant'|variant-dtype|DT_VARIANT|loop[ -](in)?variant|\bpfor\b|While loop conversion"
+)
+
 
 def use_cores(cores: int) -> None:
     """Has no effect after the first tensor. XLA runs on the intra-op threads, which all trials share."""
@@ -107,3 +113,9 @@ def is_beyond_xla(error: Exception) -> bool:
 
 def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, tf.errors.ResourceExhaustedError)
+
+
+def cannot_vectorize(error: Exception) -> bool:
+    """Whether the error says that a model cannot be stacked, though it may train singly."""
+    classes = (TypeError, ValueError, NotImplementedError, tf.errors.InvalidArgumentError)
+    return isinstance(error, classes) and bool(_VECTORIZATION_MESSAGE.search(str(error)))

@@ -6,14 +6,14 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-from keras import layers
+from keras import layers, ops
 from support import ROOT, block
 
 import hpo
+from hpo.engine.backend import backend
 from hpo.engine.training import Engine
-from hpo.job import Job, Outcome
+from hpo.job import Job
 from hpo.optim.lowering import plan_of
-from hpo.trainers.engine import EngineTrainer
 
 RNG = np.random.default_rng(0)
 ROWS = RNG.integers(0, 30, (64, 5)), RNG.normal(size=(64, 1))
@@ -50,26 +50,41 @@ def test_stacked_trials_equal_single_ones(optimizer):
     )
 
 
-@pytest.mark.parametrize(
-    ("error", "sizes"), [(MemoryError, [7, 4, 2, 2, 2, 1]), (ValueError, [7, *[1] * 7])]
-)
-def test_a_stack_that_fails_shrinks(error, sizes):
-    class Small:
-        def train(self, jobs, report):
-            tried.append(len(jobs))
-            if len(jobs) > 2:
-                raise error
-            return [Outcome("complete", each) for each in jobs]
+@pytest.mark.skipif(keras.backend.backend() == "jax", reason="JAX can stack a GRU")
+def test_the_error_of_a_stacked_gru_is_recognised():
+    def recurrent():
+        return keras.Sequential(
+            [keras.Input((5,), dtype="int32"), layers.Embedding(30, 2), layers.GRU(1)]
+        )
 
-    tried, runner = [], EngineTrainer("", Path(), "loss", 0)
-    vars(runner).update(
-        _trainer=Small(),
-        _stack=8,
-        _say=print,
-        _is_out_of_memory=lambda e: isinstance(e, MemoryError),
-    )
-    assert [outcome.value for outcome in runner.run(range(7), print)] == list(range(7))
-    assert tried == sizes
+    engine = Engine(hpo.Workload(recurrent, ROWS, ROWS, "mse", batch_size=16), None, 0, print)
+    with pytest.raises(TypeError) as caught:
+        engine.train([job(block()), job(block())], lambda *_: None)
+    assert backend.cannot_vectorize(caught.value)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "jax", reason="these are JAX's errors")
+def test_the_errors_of_vmap_are_recognised():
+    import jax.experimental
+    import jax.extend
+
+    for function in (
+        jax.extend.core.Primitive("unbatched").bind,
+        lambda x: jax.pure_callback(np.sin, x, x),
+        lambda x: jax.experimental.io_callback(np.sin, x, x, ordered=True),
+    ):
+        with pytest.raises((NotImplementedError, ValueError)) as caught:
+            backend.vectorized(function)(ops.ones((2, 3)))
+        assert backend.cannot_vectorize(caught.value)
+
+
+@pytest.mark.parametrize(
+    "mistake", [lambda x: x @ ops.ones((7, 7)), lambda x: x.no_such_name, lambda x: x + None]
+)
+def test_a_mistake_in_vectorized_code_is_not_blamed_on_stacking(mistake):
+    with pytest.raises((AttributeError, TypeError, ValueError)) as caught:
+        backend.vectorized(mistake)(ops.ones((2, 3, 3)))
+    assert not backend.cannot_vectorize(caught.value)
 
 
 @pytest.mark.skipif(keras.backend.backend() == "jax", reason="this is the run on JAX")
