@@ -1,4 +1,4 @@
-"""The values on one line of a trainer's output, each with what the words before it say."""
+"""Finds the values on one line of a trainer's output, each with what the words before it say."""
 
 import re
 from collections.abc import Iterator
@@ -10,37 +10,57 @@ from hpo.readings.numbers import NUMBER
 _NAME = r"[A-Za-z_][\w/@.-]*+"
 _SOURCE_FILES = (".py", ".cpp", ".cc", ".cu", ".c", ".h", ".hpp", ".go", ".java", ".scala", ".rs")
 """A logger's `solver.cpp:330` is a place in the code, and no value."""
-_WORD = re.compile(r"(?<![\w/.-])[A-Za-z]++(?![\w/-]|\.\w)|[.!](?= )")
+_WORD = re.compile(
+    r"""
+      (?<![\w/.-]) ([a-z]++)
+      (?:_\d++(?='s))?          # LightGBM's "valid_1's auc" has the word "valid"
+      (?![\w/-] | \.\w)         # a part of a path or of a file's name is no word
+    | ([.!]) (?=[ ])            # the end of a sentence
+    """,
+    re.VERBOSE,
+)
 _ESTIMATOR = "Saving dict for global step"
 """How TensorFlow's Estimator, and so EasyRec, starts the line of an evaluation."""
 _ENDED = frozenset({"finished", "done", "complete", "completed", "ended", "stopped", ".", "!"})
-"""After one of these, as in "Training finished", an earlier word no longer describes the values."""
-_LABEL = re.compile(r"(?:^|[\s\[(|,])([A-Za-z]\w*+)[\]:]? +[\"']?$")
+"""After one of these, as in "Training finished", the word before no longer describes the values."""
+
+_LABEL = re.compile(
+    r"""
+    (?:^|[\s\[(|,]) (?P<word>[A-Za-z]\w*+)
+    [\]:]? [ ]+ ["']? $         # "ctr auc", "[ctr] auc" or "ctr: auc"
+    """,
+    re.VERBOSE,
+)
+_NUMBERED_COUNTER = re.compile(r"(?:epoch|ep|e|step|iteration|iter|it|batch|round)_?\d+")
 _NO_LABELS = frozenset(
     {
-        *(
-            "info",
-            "debug",
-            "warning",
-            "root",
-            "net",
-            "set",
-            "data",
-            "model",
-            "result",
-            "results",
-            "metrics",
-        ),
-        *("final", "avg", "average", "mean", "overall", "current", "last", "epoch", "new", "far"),
-        *("a", "and", "at", "got", "has", "is", "of", "the", "with"),
+        *("info", "debug", "warning", "root", "am", "pm"),
+        *("net", "set", "data", "model", "result", "results", "metrics"),
+        *("final", "avg", "average", "mean", "overall", "current", "last", "epoch", "new"),
+        *("a", "and", "at", "got", "has", "is", "of", "the", "with", "so", "far"),
+        *("ms", "s", "sec", "secs", "seconds", "mins", "minutes", "h"),
         *_ENDED,
         *SPLITS,
         *BEST_WORDS,
     }
 )
-_WORDS_BEFORE_A_NAME = re.compile(r"[A-Za-z -]*$")
+"""Words that do not set a value apart from others of its name."""
+
+_WORDS_AT_THE_END = re.compile(r"[A-Za-z -]*$")
+_MOST_ADJACENT_WORDS = 4
 _LOOK_BACK = 60
 """How many characters before a name can hold words that belong to it."""
+
+_ASIDE = re.compile(
+    r"""
+      (?<=\S) [ ]* \( [^():=]* \bbest\b [^():=]* \) (?![ ]*[:=])    # Epoch 3 (new best) loss: 1
+    | \b(?:time|eta|elapsed|took) \W+ [\d.]+ [ ] min\b              # time: 2 min loss: 1
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+"""Text whose "best" or "min" says nothing about the value after it."""
+_METER_LINE = re.compile(r"\[ *\d+/\d+\]|Averaged stats")
+"""timm and torchvision print `[78/78] Loss: 0.5 (0.9)`: the last batch's value, then the mean."""
 
 
 class Pair(NamedTuple):
@@ -52,44 +72,60 @@ class Pair(NamedTuple):
 
 
 class PairFinder:
-    """Finds the pairs on a line. The metric's own name is found even if it holds spaces or other odd characters."""
+    """Finds the pairs on a line.
+
+    The metric's own name is found even if it holds spaces or other odd characters.
+    """
 
     def __init__(self, metric: str) -> None:
-        name = _NAME if re.fullmatch(_NAME, metric) else f"(?i:{re.escape(metric)})|{_NAME}"
-        note = r"(?: ?[(\[](?P<note>[A-Za-z ]{1,20})[)\]])?"
-        wrapper = r"(?:[\w.]++\()?"
+        name = _NAME
+        if not re.fullmatch(_NAME, metric):
+            name = f"(?i:{re.escape(metric)})|{_NAME}"
         self._pair = re.compile(
-            rf"""(?<![\w/@.-])(?P<name>{name}){note}["']?\s*+[=:]\s*+["']?{wrapper}(?P<value>{NUMBER})"""
+            rf"""
+            (?<![\w/@.-]) (?P<name>{name})
+            (?: [ ]? [(\[] (?P<note>[A-Za-z ]{{1,20}}) [)\]] )?     # loss (dev)
+            ["']? \s*+ [=:] \s*+ ["']?
+            (?: [\w.]++ \( )?                                       # np.float32(0.5)
+            (?P<value>{NUMBER}) (?!%\|)                             # "40%|" starts a tqdm bar
+            (?: [ ]+ \( [ ]* (?P<mean>{NUMBER}) \) )?
+            """,
+            re.VERBOSE,
         )
 
-    def pairs(self, line: str, split: Split = Split.UNSPECIFIED) -> Iterator[Pair]:
-        """`split` holds until a word of the line says otherwise, and that word holds for the rest of the line."""
-        position, is_best_line = 0, False
-        for pair in self._pair.finditer(line):
-            if pair["name"].endswith(_SOURCE_FILES):
+    def pairs(self, line: str) -> Iterator[Pair]:
+        """The line's pairs. A word that names a split holds until the next such word."""
+        line = _without_asides(line)
+        split = Split.UNSPECIFIED
+        is_best_line = False
+        position = 0
+        for found in self._pair.finditer(line):
+            name = found["name"]
+            if name.endswith(_SOURCE_FILES):
                 continue
-            before, note = line[position : pair.start()], (pair["note"] or "").lower().split()
-            position = pair.end()
-            split = split_after(before, split)
-            split = SPLITS.get(pair["name"].lower(), split)
+            before = line[position : found.start()]
+            position = found.end()
+
+            split = SPLITS.get(name.lower(), split_after(before, split))
             near = before[-_LOOK_BACK:]
             adjacent = _adjacent_words(near)
-            # "Best so far: loss=1, auc=2" holds for the line, and "best auc: 2, loss: 1" for one value.
-            if "best" in _words(before) and "best" not in adjacent:
+            # "Best so far: loss=1, auc=2" holds for the line, and "best auc: 2, loss: 1" does not.
+            if "best" not in adjacent and "best" in words(before):
                 is_best_line = True
-            is_best = is_best_line or not BEST_WORDS.isdisjoint([*adjacent, *note])
-            own_split = split_after(" ".join(note), split)
-            label = " ".join(word for word in note if word not in {*_NO_LABELS, "so"}) or _label(
-                near
-            )
-            yield Pair(pair["name"], pair["value"], Series(own_split, is_best, label))
+            is_best = is_best_line or not BEST_WORDS.isdisjoint(adjacent)
+            context = Series(split, is_best, _label(near))
+            if found["note"]:
+                context = _with_note(context, found["note"])
+
+            is_meter = found["mean"] and _METER_LINE.search(line)
+            yield Pair(name, found["mean"] if is_meter else found["value"], context)
 
 
 def split_after(text: str, split: Split) -> Split:
     """The split that holds after some text, given the one that held before it."""
     if _ESTIMATOR in text:
         return Split.VALIDATION
-    for word in _words(text):
+    for word in words(text):
         if word in SPLITS:
             split = SPLITS[word]
         elif word in _ENDED and split is Split.TRAINING:
@@ -97,20 +133,41 @@ def split_after(text: str, split: Split) -> Split:
     return split
 
 
-def _words(text: str) -> list[str]:
-    """The words that stand alone. Those inside a path or a file's name, such as `train.py`, are left out."""
-    return _WORD.findall(text.lower())
+def words(text: str) -> list[str]:
+    """The words that stand alone, in lower case, and the marks that end sentences."""
+    return [word or mark for word, mark in _WORD.findall(text.lower())]
+
+
+def _without_asides(line: str) -> str:
+    # Few lines have one, and looking for a word is far quicker than trying the pattern.
+    if " min" in line or "best" in line.lower():
+        return _ASIDE.sub(",", line)
+    return line
+
+
+def _with_note(context: Series, note: str) -> Series:
+    """Adds what the brackets after a name say, as in `auc (best)` or `mAP (small)`."""
+    note_words = note.lower().split()
+    is_best = context.is_best or not BEST_WORDS.isdisjoint(note_words)
+    label = " ".join(word for word in note_words if word not in _NO_LABELS)
+    return Series(split_after(note, context.split), is_best, label or context.label)
 
 
 def _adjacent_words(before: str) -> list[str]:
     """The last few words before a name, with no number or punctuation in between."""
-    found = _WORDS_BEFORE_A_NAME.search(before.rstrip("\"'"))
+    found = _WORDS_AT_THE_END.search(before.rstrip("\"'"))
     assert found
-    return found[0].lower().rpartition(" - ")[2].replace("-", " ").split()[-4:]
+    # A dash between spaces separates fields, and one in "best-so-far" joins words.
+    last_field = found[0].lower().rpartition(" - ")[2]
+    return last_field.replace("-", " ").split()[-_MOST_ADJACENT_WORDS:]
 
 
 def _label(before: str) -> str:
     """The word just before a name, as in "ctr auc" or "task1: auc", unless it says nothing."""
     found = _LABEL.search(before)
-    word = found[1].lower() if found else ""
-    return "" if word in _NO_LABELS else word
+    if found is None:
+        return ""
+    word = found["word"].lower()
+    if word in _NO_LABELS or _NUMBERED_COUNTER.fullmatch(word):
+        return ""
+    return word

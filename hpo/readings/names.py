@@ -1,4 +1,4 @@
-"""What a metric's name says beyond the metric itself: `best_val_auc` is an AUC, on validation rows, at its best."""
+"""What a name says beyond the metric: `best_val_auc` is an AUC, on validation rows, at its best."""
 
 import enum
 import functools
@@ -10,7 +10,10 @@ from hpo.readings.numbers import Number
 
 
 class Split(enum.IntEnum):
-    """The rows that a value was measured on, in the order in which they are preferred."""
+    """The rows that a value was measured on, in the order in which they are preferred.
+
+    Studies store these numbers, in `Selection.split`.
+    """
 
     VALIDATION = 0
     TEST = 1
@@ -25,10 +28,9 @@ class Split(enum.IntEnum):
 
 
 SPLITS = {
-    **dict.fromkeys(
-        ("val", "valid", "validate", "validation", "validating", "dev", "holdout"), Split.VALIDATION
-    ),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "validating"), Split.VALIDATION),
     **dict.fromkeys(("eval", "evaluate", "evaluation", "evaluating"), Split.VALIDATION),
+    **dict.fromkeys(("dev", "holdout"), Split.VALIDATION),
     **dict.fromkeys(("test", "testing"), Split.TEST),
     **dict.fromkeys(("train", "training", "trn"), Split.TRAINING),
 }
@@ -38,7 +40,15 @@ REPEAT = "#"
 """Starts the label of a value that only its place on the line tells from another."""
 
 _VARIANT_WORDS = frozenset({"avg", "average", "mean", "final", "step", "batch", "running"})
-_WORD_BREAK = re.compile(r"[\s_/.-]+|(?<=[a-z])(?=[A-Z][a-z])")
+_WORD_BREAK = re.compile(
+    r"""
+      [\s_/.-]+                     # val_loss, Loss/val
+    | (?<=[a-z]) (?=[A-Z][a-z])     # valLoss, but not mAP
+    """,
+    re.VERBOSE,
+)
+_LOSS_GROUP = re.compile(r"^(?:loss/)+(?=.*loss)", re.IGNORECASE)
+"""EasyRec trains on `total_loss`, and calls it `loss/loss/total_loss` when it evaluates."""
 
 
 class Name(NamedTuple):
@@ -49,24 +59,7 @@ class Name(NamedTuple):
     split: Split = Split.UNSPECIFIED
     is_best: bool = False
     variant: str = ""
-    """A word such as `avg`, which makes it another form of the same metric."""
-
-
-@functools.lru_cache(maxsize=4096)
-def parsed(name: str) -> Name:
-    """Takes a name apart. Lightning's `_epoch` is dropped: it marks the usual form of a metric."""
-    words = [word.lower() for word in _WORD_BREAK.split(name) if word]
-    core = [word for word in words if word not in {*SPLITS, *BEST_WORDS, *_VARIANT_WORDS, "epoch"}]
-    if not core:
-        return Name("".join(words))
-    splits = [SPLITS[word] for word in words if word in SPLITS]
-    variant = " ".join(word for word in words if word in _VARIANT_WORDS)
-    return Name(
-        "".join(core),
-        max(splits, default=Split.UNSPECIFIED),
-        not BEST_WORDS.isdisjoint(words),
-        variant,
-    )
+    """What makes it another form of the same metric: `avg`, or the 1 of `validation_1-auc`."""
 
 
 class Series(NamedTuple):
@@ -76,6 +69,10 @@ class Series(NamedTuple):
     is_best: bool = False
     label: str = ""
     """Whatever else sets it apart, such as a task's name."""
+
+    def is_namesake_of(self, other: Series) -> bool:
+        """Whether only their labels tell the two apart."""
+        return self != other and (self.split, self.is_best) == (other.split, other.is_best)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +84,37 @@ class Reading:
     number: Number
     line: str
     """Where it was read, to show to the user."""
+    epoch: float = 0
+    """The last epoch that the trainer had named by then."""
+
+
+def words_of(name: str) -> list[str]:
+    """The words of a name, in lower case."""
+    return [word.lower() for word in _WORD_BREAK.split(name) if word]
+
+
+@functools.lru_cache(maxsize=4096)
+def parsed(name: str) -> Name:
+    """Takes a name apart. Lightning's `_epoch` is dropped: it marks the usual form of a metric."""
+    words = words_of(_LOSS_GROUP.sub("", name))
+    core, splits, variants = [], [], []
+    previous = ""
+    for word in words:
+        numbers_a_split = word.isdigit() and previous in SPLITS
+        if word in SPLITS:
+            splits.append(SPLITS[word])
+        elif word in _VARIANT_WORDS or numbers_a_split:
+            variants.append(word)
+        elif word not in BEST_WORDS and word != "epoch":
+            core.append(word)
+        previous = word
+    if not core:
+        # The whole name is the metric, as with CatBoost's `test`.
+        return Name("".join(words))
+    # `eval_train_loss` is an evaluation on the training rows.
+    split = max(splits, default=Split.UNSPECIFIED)
+    is_best = not BEST_WORDS.isdisjoint(words)
+    return Name("".join(core), split, is_best, " ".join(variants))
 
 
 def series_of(wanted: str, found: str, context: Series) -> Series | None:
@@ -101,16 +129,27 @@ def series_of(wanted: str, found: str, context: Series) -> Series | None:
     is_best = name.is_best or context.is_best
     if asked == Name(asked.core):
         return Series(split, is_best, name.variant or context.label)
+
     # The user has said which form of the metric they mean.
     if asked.is_best and not is_best:
         return None
-    if asked.variant and name.variant != asked.variant and context.label != asked.variant:
+    if asked.variant and asked.variant not in (name.variant, context.label):
         return None
-    may_be_training = asked.split is Split.TRAINING and split is Split.UNSPECIFIED
-    if asked.split not in (Split.UNSPECIFIED, split) and not may_be_training:
+    if not _can_be(split, asked.split):
         return None
     is_spelled_alike = found.lower() == wanted.lower()
     label = context.label if is_spelled_alike else found.lower()
-    # The split that was asked for comes first, whichever it is.
-    rank = Split.VALIDATION if split is asked.split is Split.TRAINING else split
-    return Series(rank, is_best and not asked.is_best, label)
+    if split is Split.TRAINING and asked.split is Split.TRAINING:
+        # The split that was asked for comes first, so it takes the first rank.
+        split = Split.VALIDATION
+    return Series(split, is_best and not asked.is_best, label)
+
+
+def _can_be(split: Split, asked: Split) -> bool:
+    """Whether a value on these rows can be the one that was asked for."""
+    if asked is Split.UNSPECIFIED:
+        return True
+    if asked is Split.TRAINING:
+        # Keras calls the training loss just `loss`.
+        return split in (Split.TRAINING, Split.UNSPECIFIED)
+    return split is asked

@@ -1,21 +1,33 @@
-"""Numbers as trainers print them, in any locale: `0.73`, `0,73`, `1,234.5`, `1.234,5`, `1e-3` or `nan`."""
+"""Numbers as trainers print them in any locale: `0.73`, `0,73`, `1,234.5`, `1.234,5` or `nan`."""
 
 import re
 from typing import NamedTuple
 
 _SPACERS = "_'\u00a0\u202f\u2019"
 """Characters that only ever stand between groups of three digits."""
+_MINUS_SIGN = "\u2212"
 
-_GROUPED = (
-    r"[1-9]\d{0,2}(?:,\d{3})++(?:\.\d+)?(?!\d)"
-    r"|[1-9]\d{0,2}(?:(?:\.\d{3})++,\d++(?!\.\d)|(?:\.\d{3}){2,}+)"
-    rf"|[1-9]\d{{0,2}}(?:[{_SPACERS}]\d{{3}})++(?:[.,]\d+)?"
-)
-_PLAIN = r"\d++,\d++(?![.,]\d)|\d++(?:\.\d*)?|\.\d++"
-NUMBER = rf"[-+\u2212]?(?:(?:{_GROUPED}|{_PLAIN})(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?))(?![\w/:]|\.\d)"
-"""A pattern for a number that is no part of a word, a time of day, a fraction or a version."""
+NUMBER = rf"""(?x:
+    [-+{_MINUS_SIGN}]?
+    (?:
+        (?: [1-9]\d{{0,2}} (?:,\d{{3}})++ (?:\.\d+)? (?!\d)             # 1,234.5
+          | [1-9]\d{{0,2}} (?:\.\d{{3}})++ ,\d++ (?!\.\d)               # 1.234,5
+          | [1-9]\d{{0,2}} (?:\.\d{{3}}){{2,}}+                         # 1.234.567
+          | [1-9]\d{{0,2}} (?:[{_SPACERS}]\d{{3}})++ (?:[.,]\d+)?       # 1_234.5
+          | \d++ ,\d++ (?![.,]\d)                                       # 0,73, but not a list
+          | \d++ (?:\.\d*)?                                             # 7 or 0.73
+          | \.\d++                                                      # .73
+        )
+        (?:[eE][-+]?\d+)?
+      | (?i:nan|inf(?:inity)?)
+    )
+    (?! [\w/:] | \.\d )
+)"""
+"""A pattern for a number that is no part of a word, a fraction, a time of day or a version."""
 
-_EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_WITHOUT_SPACERS = str.maketrans(_MINUS_SIGN, "-", _SPACERS)
+_WITHOUT_MARKS = str.maketrans("", "", f",.{_SPACERS}")
 
 
 class Number(NamedTuple):
@@ -36,15 +48,18 @@ class Number(NamedTuple):
 
 def number(text: str) -> Number:
     """Reads a number. Raises `ValueError` for text that is none."""
-    text = re.sub(f"[{_SPACERS}]", "", text.strip()).replace("\u2212", "-")
-    if _EITHER_WAY.fullmatch(text):
+    text = text.strip().translate(_WITHOUT_SPACERS)
+    if _AMBIGUOUS.fullmatch(text):
         return Number(float(text.replace(",", "")), is_ambiguous=True)
-    if text.count(".") > 1 or (text.count(",") == 1 and text.rfind(",") > text.rfind(".")):
+    points_group_thousands = text.count(".") > 1
+    has_decimal_comma = text.count(",") == 1 and text.rfind(",") > text.rfind(".")
+    if points_group_thousands or has_decimal_comma:
         return Number(float(text.replace(".", "").replace(",", ".")), ",")
+    # Commas between thousands show that the decimal mark is a point, as a point itself does.
     shows_mark = "." in text or "," in text
     return Number(float(text.replace(",", "")), "." if shows_mark else "")
 
 
 def whole_number(text: str) -> int:
     """Reads a count, in which any mark separates thousands."""
-    return int(re.sub(f"[,.{_SPACERS}]", "", text))
+    return int(text.translate(_WITHOUT_MARKS))

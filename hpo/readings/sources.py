@@ -1,10 +1,13 @@
-"""Where a command's metric is read from. `printed` reads its output, and this module the files that it writes."""
+"""The places that a command's metric is read from: a JSON file, or TensorBoard's events.
+
+`hpo.readings.printed` has the third, the command's own output.
+"""
 
 import json
 import math
 import re
 import struct
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +22,15 @@ MOST_NAMES = 100
 
 _STEP_KEYS = ("step", "global_step", "iteration", "iter")
 _SPLIT_KEYS = ("split", "mode", "phase", "stage", "set")
+_NUMBER = re.compile(NUMBER)
+_NOT_SPACE = re.compile(r"\S")
+
+_RECORD_HEADER = struct.Struct("<Q4x")
+"""What comes before an event in its file: its length, and a checksum of that."""
+_RECORD_FOOTER_BYTES = 4
+"""What comes after it: its own checksum."""
+_PACKED_SCALARS = {1: struct.Struct("<f"), 2: struct.Struct("<d")}
+"""By TensorFlow's numbers for float32 and float64."""
 
 
 class Source:
@@ -45,7 +57,10 @@ class Source:
         return iter(())
 
     def poll(self, has_ended: bool) -> Iterator[Reading]:
-        """What has been written since the last call. Until the command has ended, the last of it may be torn."""
+        """The readings that have been written to files since the last call.
+
+        A value that is only partly written is left for a later call.
+        """
         return iter(())
 
     def note(self, name: str, value: str | float) -> None:
@@ -57,68 +72,94 @@ class Source:
 
 
 class _Value(NamedTuple):
-    """A number in a file, with what the file says about it."""
+    """A number in a JSON file, with what the objects around it say."""
 
-    name: str
-    value: str | float
+    name: str = ""
+    value: str | float = 0
     step: int | None = None
     epoch: float | None = None
     split: Split = Split.UNSPECIFIED
+    record_keys: tuple[str, ...] = ()
+    """The keys of the object that gave the step. They tell one kind of record from another."""
 
 
 class JsonFile(Source):
-    """One object, a list of them, or one a line; appended to or written anew. Nested keys are joined by dots."""
+    """Reads one object, a list of them, or one a line. Nested keys are joined by dots.
+
+    The trainer may append to the file, or write it anew.
+    """
 
     def __init__(self, metric: str, path: Path) -> None:
         super().__init__(metric)
         self._path = path
-        self._stamp: object = None
+        self._last_stamp: tuple[int, int] | None = None
         self._seen: Counter[str] = Counter()
+        self._last_steps: dict[tuple[str, ...], int] = {}
+        """The last step in each kind of record."""
 
     def poll(self, has_ended: bool) -> Iterator[Reading]:
         for value in self._new_values(has_ended):
             self.note(value.name, value.value)
-            if value.epoch is not None:
-                self.counter.see_epoch(value.epoch)
-            if value.step is not None:
-                self.counter.see_step(value.step)
-                self.counter.see_value()
-            if series := series_of(self.metric, value.name, Series(value.split)):
-                step = None if value.step is None else self.counter.step
-                yield Reading(
-                    series, step, number(str(value.value)), f"{value.name} = {value.value}"
-                )
+            step = self._count(value)
+            series = series_of(self.metric, value.name, Series(value.split))
+            if series is not None:
+                line = f"{value.name} = {value.value}"
+                yield Reading(series, step, number(str(value.value)), line)
+
+    def _count(self, value: _Value) -> int | None:
+        """Passes a value's epoch and step to the counter, and gives its step in the whole run."""
+        if value.epoch is not None:
+            self.counter.see_epoch(value.epoch)
+        if value.step is None:
+            return None
+        last_of_its_kind = self._last_steps.get(value.record_keys, 0)
+        self._last_steps[value.record_keys] = value.step
+        if self.counter.goes_back(value.step) and value.step >= last_of_its_kind:
+            # Its kind has a count of its own: MMEngine numbers evaluations by their epoch.
+            return value.step
+        self.counter.see_step(value.step)
+        self.counter.see_value()
+        return self.counter.step
 
     def _new_values(self, has_ended: bool) -> Iterator[_Value]:
         if not self._path.is_file():
             return
-        stamp = self._path.stat().st_mtime_ns, self._path.stat().st_size
-        if stamp == self._stamp and not has_ended:
+        status = self._path.stat()
+        stamp = (status.st_mtime_ns, status.st_size)
+        if stamp == self._last_stamp and not has_ended:
             return
-        self._stamp = stamp
+        self._last_stamp = stamp
         text = self._path.read_text("utf-8-sig", errors="replace")
-        values = [
-            value for document in _documents(text) for value in _values(document, _Value("", 0))
-        ]
+        values = [value for document in _documents(text) for value in _values(document, _Value())]
         if not values:
+            # It is being written anew, and what was seen will be back.
             return
-        # By content rather than by place, since a history that is written anew grows in the middle.
+        # Values are matched by content, since a history that is written anew grows in the middle.
+        # Their `repr` is compared, because a NaN does not equal itself.
         spellings = [repr(value) for value in values]
-        old, self._seen = self._seen, Counter(spellings)
+        unmatched = self._seen
+        self._seen = Counter(spellings)
         for value, spelling in zip(values, spellings, strict=True):
-            old[spelling] -= 1
-            if old[spelling] < 0:
+            if unmatched[spelling]:
+                unmatched[spelling] -= 1
+            else:
                 yield value
 
 
 def _documents(text: str) -> Iterator[Any]:
-    decoder, position = json.JSONDecoder(), 0
-    while start := re.compile(r"\S").search(text, position):
+    """The JSON values that follow each other in a text. A torn or damaged one is skipped."""
+    decoder = json.JSONDecoder()
+    start = _NOT_SPACE.search(text)
+    while start:
         try:
-            document, position = decoder.raw_decode(text, start.start())
+            document, end = decoder.raw_decode(text, start.start())
         except ValueError:
-            return
-        yield document
+            end = text.find("\n{", start.start())
+            if end < 0:
+                return
+        else:
+            yield document
+        start = _NOT_SPACE.search(text, end)
 
 
 def _values(content: Any, outer: _Value) -> Iterator[_Value]:
@@ -126,9 +167,8 @@ def _values(content: Any, outer: _Value) -> Iterator[_Value]:
     if isinstance(content, dict):
         outer = _described(content, outer)
         for key, inner in content.items():
-            yield from _values(
-                inner, outer._replace(name=f"{outer.name}.{key}" if outer.name else key)
-            )
+            name = f"{outer.name}.{key}" if outer.name else key
+            yield from _values(inner, outer._replace(name=name))
     elif isinstance(content, list):
         for inner in content:
             yield from _values(inner, outer)
@@ -138,43 +178,46 @@ def _values(content: Any, outer: _Value) -> Iterator[_Value]:
 
 def _described(record: dict[str, Any], outer: _Value) -> _Value:
     """Adds what a JSON object's own keys say: its step, its epoch, and which rows it is about."""
-    counters = {
-        key: value
-        for key in (*_STEP_KEYS, "epoch")
-        if _is_number(record.get(key)) and math.isfinite(value := number(str(record[key])).value)
-    }
-    step = next((int(counters[key]) for key in _STEP_KEYS if key in counters), outer.step)
-    words = (str(record.get(key)).lower() for key in _SPLIT_KEYS)
-    split = next((SPLITS[word] for word in words if word in SPLITS), outer.split)
-    return outer._replace(step=step, epoch=counters.get("epoch", outer.epoch), split=split)
+    for key in _STEP_KEYS:
+        step = _finite(record.get(key))
+        if step is not None:
+            outer = outer._replace(step=int(step), record_keys=tuple(record))
+            break
+    epoch = _finite(record.get("epoch"))
+    if epoch is not None:
+        outer = outer._replace(epoch=epoch)
+    for key in _SPLIT_KEYS:
+        word = str(record.get(key)).lower()
+        if word in SPLITS:
+            return outer._replace(split=SPLITS[word])
+    return outer
 
 
 def _is_number(content: Any) -> bool:
     if isinstance(content, str):
-        return bool(re.fullmatch(NUMBER, content))
+        return bool(_NUMBER.fullmatch(content))
     return isinstance(content, int | float) and not isinstance(content, bool)
 
 
-class _Appended:
-    """A file that grows."""
-
-    def __init__(self, path: Path) -> None:
-        self._path, self.offset = path, 0
-
-    def rest(self) -> bytes:
-        with self._path.open("rb") as file:
-            file.seek(self.offset)
-            return file.read()
+def _finite(content: Any) -> float | None:
+    """A JSON value as a number, if it is a finite one."""
+    if not _is_number(content):
+        return None
+    value = number(str(content)).value
+    return value if math.isfinite(value) else None
 
 
 class Events(Source):
-    """The scalars of the TensorBoard event files in a folder, and below it. A subfolder's name may tell the split."""
+    """Reads the scalars of the TensorBoard event files in a folder, and below it.
+
+    The name of a subfolder may tell the split.
+    """
 
     def __init__(self, metric: str, folder: Path) -> None:
         super().__init__(metric)
         self._folder = folder
-        self._files: dict[Path, _Appended] = {}
-        self._counters: dict[Series, StepCounter] = {}
+        self._bytes_read: Counter[Path] = Counter()
+        self._counters: defaultdict[Series, StepCounter] = defaultdict(StepCounter)
 
     @property
     def extent(self) -> Extent:
@@ -182,37 +225,54 @@ class Events(Source):
 
     def poll(self, has_ended: bool) -> Iterator[Reading]:
         for path in sorted(self._folder.rglob("*tfevents*")):
-            home = path.parent.relative_to(self._folder)
-            context = Series(parsed(f"{home}/events").split, label=str(home))
-            for scalar in self._records(self._files.setdefault(path, _Appended(path))):
-                self.note(scalar.name, scalar.value)
-                if series := series_of(self.metric, scalar.name, context):
-                    counter = self._counters.setdefault(series, StepCounter())
-                    counter.see_step(scalar.step or 0)
-                    counter.see_value()
-                    line = f"{scalar.name} = {scalar.value:g} in {path.parent}"
-                    yield Reading(series, counter.step, Number(float(scalar.value)), line)
+            subfolder = path.parent.relative_to(self._folder)
+            # A name must hold more than a split to be taken apart.
+            context = Series(parsed(f"{subfolder}/events").split, label=str(subfolder))
+            for step, tag, value in self._new_scalars(path):
+                self.note(tag, value)
+                series = series_of(self.metric, tag, context)
+                if series is None:
+                    continue
+                counter = self._counters[series]
+                counter.see_step(step)
+                counter.see_value()
+                line = f"{tag} = {value:g} in {path.parent}"
+                yield Reading(series, counter.step, Number(value), line)
 
-    @staticmethod
-    def _records(file: _Appended) -> Iterator[_Value]:
-        """A record is its length in 8 bytes, a checksum in 4, the event, and another checksum."""
-        data, position = file.rest(), 0
-        while position + 16 + (
-            size := int.from_bytes(data[position : position + 8], "little")
-        ) <= len(data):
-            event = new(bundled("events").type("Event")).FromString(
-                data[position + 12 : position + 12 + size]
-            )
-            position += 16 + size
-            file.offset += 16 + size
-            for value in event.summary.value:
-                tensor = value.tensor
-                numbers = (
-                    [value.simple_value]
-                    if value.HasField("simple_value")
-                    else [*tensor.float_val, *tensor.double_val]
-                )
-                form = {(1, 4): "<f", (2, 8): "<d"}.get((tensor.dtype, len(tensor.tensor_content)))
-                numbers += struct.unpack(form, tensor.tensor_content) if form else ()
-                if len(numbers) == 1:
-                    yield _Value(value.tag, numbers[0], event.step)
+    def _new_scalars(self, path: Path) -> Iterator[tuple[int, str, float]]:
+        """The step, tag and value of each scalar that has been added to a file."""
+        event_type = new(bundled("events").type("Event"))
+        for record in self._new_records(path):
+            event = event_type.FromString(record)
+            for entry in event.summary.value:
+                value = _scalar(entry)
+                if value is not None:
+                    yield event.step, entry.tag, value
+
+    def _new_records(self, path: Path) -> Iterator[bytes]:
+        """The whole records that have been added to a file in the TFRecord format."""
+        with path.open("rb") as file:
+            file.seek(self._bytes_read[path])
+            data = file.read()
+        position = 0
+        while position + _RECORD_HEADER.size <= len(data):
+            [length] = _RECORD_HEADER.unpack_from(data, position)
+            start = position + _RECORD_HEADER.size
+            end = start + length + _RECORD_FOOTER_BYTES
+            if end > len(data):
+                return
+            self._bytes_read[path] += end - position
+            position = end
+            yield data[start : start + length]
+
+
+def _scalar(entry: Any) -> float | None:
+    """The number in an entry of a summary, or None if it holds something else."""
+    if entry.HasField("simple_value"):
+        return float(entry.simple_value)
+    tensor = entry.tensor
+    numbers = [*tensor.float_val, *tensor.double_val]
+    packed = _PACKED_SCALARS.get(tensor.dtype)
+    if packed and len(tensor.tensor_content) == packed.size:
+        numbers.extend(packed.unpack(tensor.tensor_content))
+    return float(numbers[0]) if len(numbers) == 1 else None

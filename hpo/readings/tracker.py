@@ -1,4 +1,4 @@
-"""Follows the metric of one running trial, and tells when the trial should end and with what result."""
+"""Follows the metric of one running trial, and tells when it should end and with what result."""
 
 import dataclasses
 import math
@@ -13,9 +13,12 @@ from hpo.readings.numbers import Number
 MOST_POINTS = 2000
 """A curve that reaches this length keeps every other point, and from then on takes half as many."""
 MOST_SERIES = 100
-REPORT_SECONDS = 0.05
-"""Past its first few values, a trial tells the coordinator of one at most this often."""
 REPORTS_IN_FULL = 100
+REPORT_SECONDS = 0.05
+"""Past its first `REPORTS_IN_FULL` values, a trial reports one at most this often."""
+
+type _Point = tuple[int, Number]
+"""A step and the value there. Values with no step are numbered -1, -2 and so on."""
 
 
 @dataclass(frozen=True)
@@ -34,63 +37,74 @@ class Goal:
 class _History:
     """The values of one series, in bounded memory."""
 
+    goal: Goal
     summary: Summary
-    points: list[tuple[int, Number]] = field(default_factory=list)
-    """Some of the finite values, each with its step. A value with no step is numbered -1, -2 and so on."""
-    last_point: tuple[int, Number] | None = None
-    extremes: dict[bool, Number] = field(default_factory=dict)
-    """The best value among those that are ambiguous, and among the rest: the decimal mark may come later."""
     count: int = 0
-    stride: int = 1
+    """How many finite values have come."""
     starts_undefined: bool = False
+    """Whether `nan` or `inf` came before the first finite value."""
+    last_point: _Point | None = None
+    _points: list[_Point] = field(default_factory=list)
+    """One in every `_stride` of the finite values."""
+    _stride: int = 1
+    _best: dict[bool, Number] = field(default_factory=dict)
+    """By `Number.is_ambiguous`: the two kinds cannot be compared until the mark is known."""
 
-    def add(self, reading: Reading, sign: int) -> None:
+    def add(self, reading: Reading) -> None:
         number = reading.number
         self.summary.last = reading
         self.summary.decimal_mark = self.summary.decimal_mark or number.decimal_mark
         if number.is_ambiguous:
             self.summary.ambiguous = reading
         if not math.isfinite(number.value):
-            self.starts_undefined = self.starts_undefined or self.count == 0
+            if self.count == 0:
+                self.starts_undefined = True
             return
+
         self.count += 1
-        self.last_point = (-self.count if reading.step is None else reading.step, number)
-        if self.count % self.stride == 0:
-            self.points.append(self.last_point)
-        if len(self.points) >= MOST_POINTS:
-            self.points, self.stride = self.points[1::2], self.stride * 2
-        best = self.extremes.get(number.is_ambiguous)
-        if best is None or sign * number.value < sign * best.value:
-            self.extremes[number.is_ambiguous] = number
+        step = -self.count if reading.step is None else reading.step
+        self.last_point = (step, number)
+        if self.count % self._stride == 0:
+            self._points.append(self.last_point)
+        if len(self._points) >= MOST_POINTS:
+            self._points = self._points[1::2]
+            self._stride *= 2
+
+        best = self._best.get(number.is_ambiguous)
+        if best is None or self.goal.sign * number.value < self.goal.sign * best.value:
+            self._best[number.is_ambiguous] = number
 
     def curve(self, decimal_mark: str) -> Curve:
-        points = (
-            self.points
-            if self.count % self.stride == 0 or not self.last_point
-            else [*self.points, self.last_point]
-        )
+        """The points that were kept, and always the last one."""
+        points = self._points
+        if self.last_point and self.count % self._stride != 0:
+            points = [*points, self.last_point]
         return [(step, number.with_mark(decimal_mark)) for step, number in points]
 
-    def value(self, goal: Goal, decimal_mark: str) -> float:
+    def value(self, decimal_mark: str) -> float:
         """The value that counts so far. At least one must have been finite."""
         assert self.last_point
-        if goal.pick == "last":
-            return self.last_point[1].with_mark(decimal_mark)
-        return goal.sign * min(
-            goal.sign * number.with_mark(decimal_mark) for number in self.extremes.values()
-        )
+        if self.goal.pick == "last":
+            _, number = self.last_point
+            return number.with_mark(decimal_mark)
+        candidates = [number.with_mark(decimal_mark) for number in self._best.values()]
+        return min(candidates, key=lambda value: self.goal.sign * value)
 
 
 class Tracker:
-    """Takes the readings of one run. The baseline's tracker also chooses which of them every later trial reads.
+    """Takes the readings of one run.
+
+    The baseline's tracker also chooses which of them every later trial reads.
 
     Attributes:
         selection: What the baseline's tracker chose, or None in the baseline itself.
-        early_end: Set once the trial should end: because it has diverged, or has no chance.
+        early_end: Set once the trial should end, because it has diverged or has no chance.
     """
 
     def __init__(self, job: Job, report: Report, goal: Goal) -> None:
-        self._job, self._report, self._goal = job, report, goal
+        self._job = job
+        self._report = report
+        self._goal = goal
         self._histories: dict[Series, _History] = {}
         self._training_values = 0
         self._reported_at = 0.0
@@ -104,87 +118,99 @@ class Tracker:
 
     @property
     def curve(self) -> Curve:
-        """That of the series that is preferred so far."""
-        return self._preferred().curve(self._decimal_mark) if self._histories else []
+        """The curve of the series that is preferred so far."""
+        if not self._histories:
+            return []
+        return self._preferred().curve(self._decimal_mark)
 
     def add(self, reading: Reading) -> None:
-        series = self._key(reading.series)
-        if series is None or (self.early_end and self.early_end.state == "diverged"):
+        """Takes the next reading. That may set `early_end`."""
+        series = self._kept_as(reading.series)
+        if series is None or self._has_diverged:
             return
         if not series.split.is_held_out:
             self._training_values += 1
         if series not in self._histories:
-            self._histories[series] = _History(Summary(reading, 0))
+            self._histories[series] = _History(self._goal, Summary(reading))
         history = self._histories[series]
         history.summary.training_values_before = self._training_values
-        history.add(reading, self._goal.sign)
-        if history is self._preferred():
-            self._follow(history, reading)
+        history.add(reading)
+        if history is not self._preferred():
+            return
+        if math.isfinite(reading.number.value):
+            self._report_last(history)
+            self._hold_to_limits(history, reading.step)
+        elif not self._may_be_undefined(history):
+            self.early_end = self._diverged(reading.number.value)
 
     def finished(self, extent: Extent) -> Outcome:
         """The outcome of a trial that ran to its end, and reported something."""
-        if self.early_end and self.early_end.state == "diverged":
-            return self.early_end
         history = self._preferred()
-        last = history.summary.last.number.value
-        if not math.isfinite(last):
-            return self._diverged(last)
-        selection = self._job.selection or self._selection(history)
-        mark = selection.decimal_mark
-        # A best so far may be printed only when it improves, so its count says nothing of the run's length.
-        reports = 0 if selection.is_best else history.count
-        extent = extent._replace(reports=reports)
-        if shortfall := extent.shortfall(self._job.usual_extent, self._job.least_share):
-            return Outcome("stopped", curve=history.curve(mark), reason=shortfall, extent=extent)
-        own_choice = None if self.selection else selection
-        value = history.value(self._goal, mark)
-        return Outcome("complete", value, history.curve(mark), extent=extent, selection=own_choice)
+        last_value = history.summary.last.number.value
+        if not math.isfinite(last_value):
+            return self._diverged(last_value)
 
-    def _key(self, series: Series) -> Series | None:
+        selection = self.selection or self._choose(history)
+        curve = history.curve(selection.decimal_mark)
+        # A best so far may be printed only when it improves, so its count is no measure of length.
+        extent = extent._replace(reports=0 if selection.is_best else history.count)
+        shortfall = extent.shortfall(self._job.usual_extent, self._job.least_share)
+        if shortfall:
+            return Outcome("stopped", curve=curve, reason=shortfall, extent=extent)
+
+        value = history.value(selection.decimal_mark)
+        own_choice = None if self.selection else selection
+        return Outcome("complete", value, curve, extent=extent, selection=own_choice)
+
+    @property
+    def _has_diverged(self) -> bool:
+        return self.early_end is not None and self.early_end.state == "diverged"
+
+    def _kept_as(self, series: Series) -> Series | None:
         """The series that a reading goes under, or None for one that is not kept."""
-        selection = self._job.selection
+        selection = self.selection
         if selection is None:
-            return (
-                series if series in self._histories or len(self._histories) < MOST_SERIES else None
-            )
-        if (series.split, series.is_best) != (selection.split, selection.is_best):
+            has_room = series in self._histories or len(self._histories) < MOST_SERIES
+            return series if has_room else None
+        if series.split != selection.split or series.is_best != selection.is_best:
             return None
-        return series._replace(label="") if selection.label in (None, series.label) else None
+        if selection.label is not None and series.label != selection.label:
+            return None
+        return series._replace(label="")
 
     def _preferred(self) -> _History:
-        if len(self._histories) == 1:
-            return next(iter(self._histories.values()))
         return self._histories[min(self._histories, key=preference)]
 
-    def _selection(self, history: _History) -> Selection:
-        summaries = {series: each.summary for series, each in self._histories.items()}
-        selection = chosen(self._goal.metric, summaries, self._training_values, self._decimal_mark)
-        return dataclasses.replace(selection, starts_undefined=history.starts_undefined)
+    def _choose(self, preferred: _History) -> Selection:
+        summaries = {series: history.summary for series, history in self._histories.items()}
+        selection = chosen(self._goal.metric, summaries, self._decimal_mark)
+        return dataclasses.replace(selection, starts_undefined=preferred.starts_undefined)
 
-    def _follow(self, history: _History, reading: Reading) -> None:
-        """Reports a value of the metric, and holds it against the trial's limits."""
-        if not math.isfinite(reading.number.value):
-            # Some trainers print `nan` until their first evaluation. The baseline shows whether this one does.
-            selection = self._job.selection
-            may_be_undefined = selection is None or (
-                selection.starts_undefined and history.count == 0
-            )
-            if not may_be_undefined:
-                self.early_end = self._diverged(reading.number.value)
+    def _may_be_undefined(self, history: _History) -> bool:
+        """Whether a value that is not finite is harmless here.
+
+        Some trainers print `nan` until their first evaluation. The baseline shows if this one does.
+        """
+        if self.selection is None:
+            return True
+        return self.selection.starts_undefined and history.count == 0
+
+    def _report_last(self, history: _History) -> None:
+        """Tells the coordinator of the last value, unless they come too fast."""
+        now = time.monotonic()
+        if history.count > REPORTS_IN_FULL and now < self._reported_at + REPORT_SECONDS:
             return
+        self._reported_at = now
         assert history.last_point
-        if (
-            history.count <= REPORTS_IN_FULL
-            or time.monotonic() >= self._reported_at + REPORT_SECONDS
-        ):
-            self._reported_at = time.monotonic()
-            self._report(
-                self._job.name, history.last_point[0], reading.number.with_mark(self._decimal_mark)
-            )
+        step, number = history.last_point
+        self._report(self._job.name, step, number.with_mark(self._decimal_mark))
+
+    def _hold_to_limits(self, history: _History, step: int | None) -> None:
+        """Stops a trial that has no chance."""
         # A value with no step never stops a trial: there is no telling how far it has come.
-        if reading.step is None or self.early_end:
+        if step is None or self.early_end:
             return
-        if not self._job.limits.passed(reading.step, history.value(self._goal, self._decimal_mark)):
+        if not self._job.limits.passed(step, history.value(self._decimal_mark)):
             self.early_end = Outcome("stopped", curve=self.curve)
 
     def _diverged(self, value: float) -> Outcome:

@@ -1,32 +1,16 @@
-"""What is read from a command's output: which value, at which step, and when that cannot be told."""
+"""What is read from a command's output: which value, at which step, and when that is open."""
 
 import math
 import random
-from pathlib import Path
 
 import pytest
+from printing import read
 
 from hpo.errors import InputError
-from hpo.job import Extent, Job
-from hpo.readings import printed
+from hpo.job import Extent
+from hpo.readings import flood
 from hpo.readings.numbers import number
 from hpo.readings.printed import Printed
-from hpo.readings.tracker import Goal, Tracker
-
-
-def read(output, metric="loss", regex=None, pick="last", sign=1, decimal="", **job):
-    """The outcome of a run that printed this, or None if the metric was not in it."""
-    source = Printed(metric, regex, needs_every_value=pick == "best")
-    tracker = Tracker(
-        Job("0", "", None, 100, 0, Path(), **job),
-        lambda *_: None,
-        Goal(metric, sign, pick, decimal),
-    )
-    for chunk in [output] if isinstance(output, str) else output:
-        for reading in source.take(chunk.encode()):
-            tracker.add(reading)
-    return tracker.finished(source.extent) if tracker.has_readings else None
-
 
 CAFFE = """\
 I0105 10:00:01.1  12 solver.cpp:330] Iteration 0, Testing net (#0)
@@ -40,12 +24,19 @@ I0105 10:00:02.4  12 solver.cpp:237]     Train net output #0: loss = 0.1 (* 1 = 
 """
 WITH_BOTH_LOSSES = {
     "keras": "19/19 - 0s - 3ms/step - loss: 0.1 - val_loss: 0.4",
-    "keras, with a bar": "\x1b[1m 1/19\x1b[0m - loss: 0.9\b\b\r19/19 - loss: 0.1 - val_loss: 0.4\n1/2 - loss: 0.2",
-    "lightning": "Epoch 3: 100%|██| 19/19 [00:01<00:00, 9it/s, v_num=0, val_loss=0.4, train_loss=0.1]",
+    "keras, with a bar": (
+        "\x1b[1m 1/19\x1b[0m - loss: 0.9\b\b\r19/19 - loss: 0.1 - val_loss: 0.4\n1/2 - loss: 0.2"
+    ),
+    "lightning": "Epoch 3: 100%|██| 19/19 [00:01, 9it/s, v_num=0, val_loss=0.4, train_loss=0.1]",
     "lightning, by step": "Epoch 3: [val/loss_epoch=0.4, val/loss_step=0.7, loss=0.1]",
     "caffe": CAFFE,
-    "estimator": "INFO:tensorflow:Saving dict for global step 57: auc = 0.7, loss = 0.4\nINFO:tensorflow:loss = 0.1",
-    "transformers": "{'eval_loss': '0.4', 'epoch': '1'}\n{'loss': '0.1', 'train_loss': '0.2', 'epoch': '1'}",
+    "estimator": (
+        "INFO:tensorflow:Saving dict for global step 57: auc = 0.7, loss = 0.4\n"
+        "INFO:tensorflow:loss = 0.1"
+    ),
+    "transformers": (
+        "{'eval_loss': '0.4', 'epoch': '1'}\n{'loss': '0.1', 'train_loss': '0.2', 'epoch': '1'}"
+    ),
     "words": "val loss: 0.4\ntrain loss: 0.1",
     "capitals": "Validation Loss: 0.4 | Training Loss: 0.1",
     "camel case": "valLoss=0.4 trainLoss=0.1",
@@ -53,7 +44,9 @@ WITH_BOTH_LOSSES = {
     "note": "loss (dev): 0.4, loss (train): 0.1",
     "one word for several values": "valid acc: 0.8 loss: 0.4 | train acc: 0.9 loss: 0.1",
     "tag": "[eval] step 9 loss=0.4\n[train] step 10 loss=0.1",
-    "pytorch's example": "Test set: Average loss: 0.4, Accuracy: 98/100\nTrain Epoch: 2 [0/60]\tLoss: 0.1",
+    "pytorch's example": (
+        "Test set: Average loss: 0.4, Accuracy: 98/100\nTrain Epoch: 2 [0/60]\tLoss: 0.1"
+    ),
     "validation before test": "val_loss: 0.4\ntest_loss: 0.5",
     "heading": "step 9 loss: 0.2\nEvaluating...\n  loss: 0.4\nstep 10 loss: 0.1",
     "only the best is held out": "train loss: 0.1, best val loss: 0.4",
@@ -233,7 +226,7 @@ def test_a_regex_may_name_its_step():
 
 @pytest.mark.parametrize("pick", ["last", "best"])
 def test_a_flood_of_lines_keeps_the_value_that_counts_and_a_bounded_curve(monkeypatch, pick):
-    monkeypatch.setattr(printed, "LINES_READ_IN_FULL", 100)
+    monkeypatch.setattr(flood, "LINES_READ_IN_FULL", 100)
     values = [round(2 + math.sin(step), 4) for step in range(1, 10_001)]
     lines = [
         f"step {step} val_loss = {value:.4f}\nstep {step} loss = 0.1\n"
@@ -280,3 +273,58 @@ def test_any_text_gives_a_value_an_input_error_or_nothing(seed):
         else:
             assert outcome is None or outcome.state == "diverged" or math.isfinite(outcome.value)
             assert outcome is None or outcome.extent >= Extent()
+
+
+@pytest.mark.parametrize(
+    ("regex", "curve"),
+    [
+        (r"is (\S+)", [(7, 0.5), (7, 0.4)]),
+        (r"(is) (?P<value>\S+)", [(7, 0.5), (7, 0.4)]),
+        (r"is (\S+) in (?P<step>\d+)", [(1, 0.5), (2, 0.4)]),
+        (r"is (\S+)(?: in (?P<step>1))?", [(1, 0.5), (7, 0.4)]),
+    ],
+)
+def test_the_groups_of_a_regex(regex, curve):
+    outcome = read("step 7: it is 0.5, in 1; it is 0.4. in 2", regex=regex)
+    assert (outcome.curve, outcome.extent.steps) == (curve, 7)
+
+
+def test_the_step_of_a_regex_gives_the_length_where_nothing_else_does():
+    outcome = read("round 1 is 0.5\nround 4 is 0.4", regex=r"round (?P<step>\d+) is (\S+)")
+    assert outcome.extent == Extent(epochs=4, reports=2)
+
+
+def test_a_group_that_matched_nothing_is_an_error():
+    with pytest.raises(InputError, match=r"metric\.regex matched 'is', whose groups are not"):
+        read("is", regex=r"is( \d)?")
+
+
+def test_a_heading_ends_at_a_line_about_training():
+    assert read("Evaluating\nloss: 0.4\nTraining again\nloss: 0.1").value == 0.4
+
+
+def test_a_heading_holds_over_a_remark():
+    assert read("loss: 0.1\nEvaluating\nnext step\nloss: 0.4").curve == [(-1, 0.4)]
+
+
+def test_a_line_that_spells_numbers_both_ways_does_not_settle_the_decimal_mark():
+    with pytest.raises(InputError, match="decimal comma"):
+        read("loss: 1,234 auc: 0,5 lr: 0.1")
+
+
+def test_the_names_that_were_printed_are_kept_for_the_message():
+    source = Printed("auc")
+    list(source.take(b"step = 1, loss = 2\nother = 3\n"))
+    assert list(source.names) == ["loss"]
+    source.note_names("\x1b[1mother\x1b[0m = 3\nlast: 4")
+    assert list(source.names) == ["loss", "other", "last"]
+
+
+@pytest.mark.parametrize(
+    ("output", "is_nan"),
+    [("loss: NaN", True), ("loss: nan\nloss: 1", False), ("val_loss: nan", False), ("", False)],
+)
+def test_a_last_loss_of_nan_is_noted_whatever_the_metric(output, is_nan):
+    source = Printed("auc")
+    assert list(source.take(output.encode())) == []
+    assert source.is_loss_nan is is_nan
