@@ -4,21 +4,35 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+MOST_LISTED = 30
+"""How many allowed names a message lists."""
+
 
 class InputError(ValueError):
-    """Something that the user gave is wrong. The message says where, why and how to fix it. Exit status 2."""
+    """Something that the user gave is wrong. The command exits with status 2.
+
+    The message says where, why and how to fix it.
+    """
 
 
 class RunError(RuntimeError):
-    """The input was accepted, but the study could not go on. Finished trials are kept. Exit status 1."""
+    """The input was accepted, but the study could not go on. The command exits with status 1.
+
+    Finished trials are kept.
+    """
 
 
 def suggest(given: str, allowed: Iterable[str], noun: str = "Choices") -> str:
-    """The closest allowed name, if one is close, then the list of them."""
+    """Sentences that give the closest allowed name, if one is close, and then list them all."""
     names = list(dict.fromkeys(allowed))
+    listed = ", ".join(names[:MOST_LISTED]) or "none"
+    if len(names) > MOST_LISTED:
+        listed += ", ..."
+    listing = f"{noun}: {listed}."
     close = difflib.get_close_matches(given, names, n=1)
-    listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
-    return (f"Did you mean {close[0]}? " if close else "") + f"{noun}: {listed or 'none'}."
+    if close:
+        return f"Did you mean {close[0]}? {listing}"
+    return listing
 
 
 @contextmanager

@@ -50,21 +50,26 @@ def objective(trial):
 
 
 def message(name, schema="easyrec"):
+    """An empty message of a bundled schema."""
     return new(named(schema).type(name))
 
 
 def cases(name):
+    """Runs a test on each of the EasyRec vectors of this name."""
     return pytest.mark.parametrize("case", VECTORS[name], ids=lambda case: case["name"])
 
 
 def corpus(pattern):
+    """Runs a test on each matching file of the corpus, or skips it where that is absent."""
     files = sorted((SHARED / "corpus").glob(pattern))
     absent = pytest.param(None, marks=pytest.mark.skip(reason="../shared/corpus is absent"))
     return pytest.mark.parametrize("path", files or [absent], ids=lambda path: path and path.name)
 
 
 def block(optimizer="adam", rate=0.01, numbers=""):
-    return f"{optimizer}_optimizer {{ learning_rate {{ constant_learning_rate {{ learning_rate: {rate} }} }} {numbers} }}"
+    """An EasyRec optimizer with a constant rate, as a text-proto."""
+    schedule = f"constant_learning_rate {{ learning_rate: {rate} }}"
+    return f"{optimizer}_optimizer {{ learning_rate {{ {schedule} }} {numbers} }}"
 
 
 def keras_block(class_name, kwargs):
@@ -77,11 +82,8 @@ def keras_block(class_name, kwargs):
         return keras_block("SGD", {"learning_rate": {"class_name": class_name, "kwargs": kwargs}})
     own = dict(kwargs)
     rate = own.pop("learning_rate", 0.01 if class_name == "SGD" else 0.001)
-    rate = (
-        rate
-        if isinstance(rate, dict)
-        else {"class_name": "Constant", "kwargs": {"learning_rate": rate}}
-    )
+    if not isinstance(rate, dict):
+        rate = {"class_name": "Constant", "kwargs": {"learning_rate": rate}}
     outer = {
         key: own.pop(key)
         for key in ("decay", "clipvalue", "clipnorm", "global_clipnorm")
@@ -93,6 +95,7 @@ def keras_block(class_name, kwargs):
 
 
 def cli(*arguments, status=0, **options):
+    """Runs the command line in a process of its own, and checks its exit status."""
     done = subprocess.run([*CLI, *map(str, arguments)], capture_output=True, timeout=300, **options)
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     assert done.returncode == status, done.stderr
@@ -101,6 +104,7 @@ def cli(*arguments, status=0, **options):
 
 
 def until(condition, seconds=30):
+    """Waits for a condition to hold."""
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "it never happened"

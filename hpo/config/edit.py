@@ -7,10 +7,21 @@ from typing import Any, NamedTuple
 from hpo.config.paths import Address, nodes_at
 from hpo.config.scanner import Node, Tree
 
-Fields = Sequence[tuple[str, "str | Fields"]]
+type Fields = Sequence[tuple[str, str | Fields]]
 """A message to write: names with literals or further messages."""
 
-_Splice = tuple[int, int, str]
+DEFAULT_INDENT_UNIT = "  "
+
+_LINE_END = re.compile(r"\r?\n")
+_SEPARATOR = re.compile(r"\s*[,;]")
+_BLANK_TO_LINE_END = re.compile(r"[ \t]*(?=\r?\n)")
+_REST_OF_LINE = re.compile(
+    r"""
+    [ \t]* [,;]? [ \t]* (?:\#[^\n]*?)?      # at most a separator and a comment
+    (?= \r?\n | \Z )
+    """,
+    re.VERBOSE,
+)
 
 
 class Change(NamedTuple):
@@ -24,101 +35,141 @@ class Change(NamedTuple):
 
     @classmethod
     def from_json(cls, stored: Sequence[Any]) -> Change:
-        return cls(tuple((name, index) for name, index in stored[0]), *stored[1:])
+        """Restores a change from JSON, which has turned its tuples into lists."""
+        steps, *rest = stored
+        address = tuple((name, index) for name, index in steps)
+        return cls(address, *rest)
+
+
+class _Splice(NamedTuple):
+    """Text that takes the place of a span."""
+
+    start: int
+    end: int
+    text: str
+
+
+class _Layout(NamedTuple):
+    """How to write a message so that it looks like the text around it."""
+
+    indent: str | None = None
+    """The white space before its first line; None if it does not start a line."""
+    unit: str | None = None
+    """One further level of indentation; None where messages are written on one line."""
+    has_colon: bool = False
+    """Whether to write `name: {` or `name {`."""
 
 
 def apply(tree: Tree, changes: Iterable[Change]) -> str:
     """The text with the changes made. A field that is absent is added at the end of its parent."""
     editor = _Editor(tree)
     splices = [splice for change in changes for splice in editor.splices(change)]
-    pieces, position = [], 0
-    for start, end, text in sorted(splices, key=lambda splice: splice[:2]):
-        pieces += [tree.text[position:start], text]
-        position = max(position, end)
-    return "".join(pieces) + tree.text[position:]
+    # The sort is stable, so fields that are added at one place keep their order.
+    splices.sort(key=lambda splice: (splice.start, splice.end))
+    pieces = []
+    position = 0
+    for splice in splices:
+        pieces += [tree.text[position : splice.start], splice.text]
+        position = max(position, splice.end)
+    pieces.append(tree.text[position:])
+    return "".join(pieces)
 
 
 class _Editor:
+    """Turns changes into splices, in the style of the text that they go into."""
+
     def __init__(self, tree: Tree) -> None:
-        self.tree, self.text = tree, tree.text
-        line_end = re.search(r"\r?\n", self.text)
-        self.newline = line_end[0] if line_end else "\n"
+        self._tree = tree
+        self._text = tree.text
+        line_end = _LINE_END.search(tree.text)
+        self._newline = line_end[0] if line_end else "\n"
 
     def splices(self, change: Change) -> list[_Splice]:
-        nodes = nodes_at(self.tree.root, change.address)
-        name = change.rename or change.address[-1][0]
+        """The splices that make one change."""
+        nodes = nodes_at(self._tree.root, change.address)
         if change.value is None:
             return [self._remove(node) for node in nodes]
-        parents = nodes_at(self.tree.root, change.address[:-1])
+        old_name, _ = change.address[-1]
+        name = change.rename or old_name
+        parent = nodes_at(self._tree.root, change.address[:-1])[-1]
         if not nodes:
-            return [self._append(parents[-1], name, change.value)]
+            return [self._append(parent, name, change.value)]
+
+        # Where a field is written more than once, protobuf takes the last scalar.
         last = nodes[-1]
         if isinstance(change.value, str) and not change.value.startswith("["):
-            return [(last.value_start, last.value_end, change.value)]
-        colon = ":" in self.text[last.start : last.value_start]
-        written = self._write(
-            name, change.value, self._indent(last), self._unit(parents[-1], last), colon
-        )
+            return [_Splice(last.value_start, last.value_end, change.value)]
+
+        # Lists and messages would be merged with the earlier ones, so those must go.
+        has_colon = ":" in self._text[last.start : last.value_start]
+        layout = _Layout(self._indent(last), self._unit(parent, last), has_colon)
+        replacement = _Splice(last.start, last.end, self._written(name, change.value, layout))
         earlier = {node.start: node for node in nodes if node.start != last.start}
-        return [*map(self._remove, earlier.values()), (last.start, last.end, written)]
+        return [*map(self._remove, earlier.values()), replacement]
+
+    def _append(self, parent: Node, name: str, value: str | Fields) -> _Splice:
+        """Adds a field after the parent's last one, on a line of its own if that has one."""
+        if not parent.children:
+            is_top_level = parent is self._tree.root
+            inside = parent.value_start if is_top_level else parent.value_start + 1
+            return _Splice(inside, inside, f" {self._written(name, value, _Layout())} ")
+        last = parent.children[-1]
+        indent = self._indent(last)
+        rest_of_line = _REST_OF_LINE.match(self._text, last.end)
+        if indent is None or rest_of_line is None:
+            return _Splice(last.end, last.end, f" {self._written(name, value, _Layout())}")
+        written = self._written(name, value, _Layout(indent, self._unit(parent, last)))
+        line_end = rest_of_line.end()
+        return _Splice(line_end, line_end, self._newline + indent + written)
+
+    def _remove(self, node: Node) -> _Splice:
+        """Removes a field with its separator, and its line if nothing else is on it."""
+        separator = _SEPARATOR.match(self._text, node.end)
+        end = separator.end() if separator else node.end
+        blank = _BLANK_TO_LINE_END.match(self._text, end)
+        line_start = self._line_start(node.start)
+        if blank is None or line_start == 0 or self._indent(node) is None:
+            return _Splice(node.start, end, "")
+        # The line end before it goes, and its own stays for any field that is added there.
+        previous_end = "\r\n" if self._text.endswith("\r\n", 0, line_start) else "\n"
+        return _Splice(line_start - len(previous_end), blank.end(), "")
+
+    def _written(self, name: str, value: str | Fields, layout: _Layout) -> str:
+        """A field as text."""
+        if isinstance(value, str):
+            return f"{name}: {value}"
+        head = f"{name}: {{" if layout.has_colon else f"{name} {{"
+        if layout.indent is None or layout.unit is None:
+            fields = [self._written(*field, layout) for field in value]
+            return " ".join([head, *fields, "}"])
+        deeper = layout.indent + layout.unit
+        inner_layout = _Layout(deeper, layout.unit, layout.has_colon)
+        lines = [deeper + self._written(*field, inner_layout) for field in value]
+        return self._newline.join([head, *lines, layout.indent + "}"])
 
     def _line_start(self, position: int) -> int:
-        return self.text.rfind("\n", 0, position) + 1
+        return self._text.rfind("\n", 0, position) + 1
 
     def _indent(self, node: Node) -> str | None:
         """The white space before a field that starts its line; None for one that does not."""
-        before = self.text[self._line_start(node.start) : node.start].lstrip("\ufeff")
+        before = self._text[self._line_start(node.start) : node.start].lstrip("\ufeff")
         return None if before.strip() else before
 
     def _unit(self, parent: Node, node: Node) -> str | None:
-        """One level of indentation, as used around this field; None where messages are written on one line."""
-        if node.children and "\n" not in self.tree.literal(node):
+        """One level of indentation around this field; None if it is a message on one line."""
+        if not node.children:
+            return self._step_in(parent, node) or DEFAULT_INDENT_UNIT
+        if "\n" not in self._tree.literal(node):
             return None
-        for outer, inner in ((node, (node.children or [node])[0]), (parent, node)):
-            small, large = self._indent(outer), self._indent(inner)
-            if (
-                small is not None
-                and large is not None
-                and large.startswith(small)
-                and large != small
-            ):
-                return large[len(small) :]
-        return "  "
+        own_step = self._step_in(node, node.children[0])
+        return own_step or self._step_in(parent, node) or DEFAULT_INDENT_UNIT
 
-    def _write(
-        self, name: str, value: str | Fields, indent: str | None, unit: str | None, colon: bool
-    ) -> str:
-        if isinstance(value, str):
-            return f"{name}: {value}"
-        head = f"{name}: {{" if colon else f"{name} {{"
-        if indent is None or unit is None:
-            return " ".join(
-                [head, *(self._write(*field, None, None, colon) for field in value), "}"]
-            )
-        lines = [indent + unit + self._write(*field, indent + unit, unit, colon) for field in value]
-        return self.newline.join([head, *lines, indent + "}"])
-
-    def _append(self, parent: Node, name: str, value: str | Fields) -> _Splice:
-        if not parent.children:
-            inside = parent.value_start + (parent is not self.tree.root)
-            return inside, inside, f" {self._write(name, value, None, None, False)} "
-        last = parent.children[-1]
-        indent = self._indent(last)
-        rest = re.compile(r"[ \t]*[,;]?[ \t]*(#[^\n]*?)?(?=\r?\n|\Z)").match(self.text, last.end)
-        if indent is None or rest is None:
-            return last.end, last.end, " " + self._write(name, value, None, None, False)
-        written = self._write(name, value, indent, self._unit(parent, last), False)
-        return rest.end(), rest.end(), self.newline + indent + written
-
-    def _remove(self, node: Node) -> _Splice:
-        separator = re.compile(r"\s*[,;]").match(self.text, node.end)
-        end = separator.end() if separator else node.end
-        blank = re.compile(r"[ \t]*(?=\r?\n)").match(self.text, end)
-        line_start = self._line_start(node.start)
-        if blank and line_start and self._indent(node) is not None:
-            return (
-                line_start - (2 if self.text.endswith("\r\n", 0, line_start) else 1),
-                blank.end(),
-                "",
-            )
-        return node.start, end, ""
+    def _step_in(self, outer: Node, inner: Node) -> str:
+        """How much further in one field starts than another; nothing, if that cannot be told."""
+        outer_indent = self._indent(outer)
+        inner_indent = self._indent(inner)
+        if outer_indent is None or inner_indent is None:
+            return ""
+        if not inner_indent.startswith(outer_indent):
+            return ""
+        return inner_indent.removeprefix(outer_indent)

@@ -185,3 +185,28 @@ def test_a_whole_number_is_read_as_protobuf_reads_it(literal):
     else:
         value = tree.value(tree.root.children[0])
         assert (value, type(value)) == (expected, int)
+
+
+@pytest.mark.parametrize(
+    ("literal", "value"),
+    [
+        ("True", True),
+        ("false", False),
+        ("- 5", -5),
+        ("1.", 1.0),
+        ("-.5e-3f", -0.0005),
+        ("ADAM", "ADAM"),
+        ("'1'", "1"),
+        ('\'a\' # it\'s "no" part\n "\\x62"', "ab"),
+    ],
+)
+def test_a_scalar_has_the_type_of_its_spelling(literal, value):
+    tree = Tree(f"a: {literal}")
+    found = tree.value(tree.root.children[0])
+    assert (found, type(found)) == (value, type(value))
+
+
+def test_the_values_of_a_list_share_the_span_of_their_field():
+    tree = Tree("x: 0; a: [1, 22] ,")
+    spans = [(tree.text[node.start : node.end], tree.literal(node)) for node in tree.root.children]
+    assert spans == [("x: 0", "0"), ("a: [1, 22]", "1"), ("a: [1, 22]", "22")]

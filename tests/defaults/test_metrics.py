@@ -1,4 +1,4 @@
-"""A whole study tunes the value that the user means. `tests/readings` has the many ways to print one."""
+"""A whole study tunes the value that the user means. `tests/readings` has many more logs."""
 
 import pytest
 from support import cli

@@ -15,6 +15,7 @@ from hpo.readings.numbers import Number
 from hpo.readings.tracker import Goal, Tracker
 
 LOSS = Goal("loss")
+UNSPECIFIED = Series()
 VALIDATION = Series(Split.VALIDATION)
 PLAIN = read("loss: 1").selection
 
@@ -29,7 +30,7 @@ class Run:
     def _report(self, *report):
         self.reports.append(report)
 
-    def add(self, step, value, series=Series()):  # noqa: B008
+    def add(self, step, value, series=UNSPECIFIED):
         self.tracker.add(Reading(series, step, Number(value), f"loss: {value}"))
         return self.tracker.early_end
 
