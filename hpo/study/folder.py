@@ -3,7 +3,6 @@
 import dataclasses
 import glob
 import itertools
-import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
@@ -13,50 +12,57 @@ from pathlib import Path
 import filelock
 
 from hpo.errors import InputError
+from hpo.search.records import Record
 from hpo.space.file import SpaceFile
 from hpo.space.params import params_of
 from hpo.space.space import Space
 from hpo.study.inputs import Inputs
 from hpo.study.migration import migrate
-from hpo.study.store import JOURNAL, Setup, Store, stored_setup
+from hpo.study.store import JOURNAL, Setup, Store, holds_study, path_from, stored_setup
+
+_SET_ASIDE = re.compile(r"\.\d+$")
+"""How the name of a study ends once a newer one has taken its place."""
+
+_MAX_QUALIFIER_LENGTH = 60
+"""How much of the space file's folder goes into a study's name, after the `@`."""
 
 
 def folder_of(file: SpaceFile, studies: Path) -> Path:
     """The folder of a space file's study, or the one that it would get.
 
-    That is `studies/<name>`, unless another space file has it. Then the file's own folder is added, as `<name>@b`.
+    That is `studies/<name>`, unless another space file has it. Then the name of the file's own
+    folder is added, as in `<name>@b`, and if need be a number, as in `<name>@b-2`.
     """
     plain = studies / file.name
-    others = sorted(
-        path
-        for path in studies.glob(f"{glob.escape(file.name)}@*")
-        if not re.search(r"\.\d+$", path.name)
-    )
-    sources = {folder: _space_file_of(folder) for folder in (plain, *others)}
-    for folder, source in sources.items():
-        if source and source.samefile(file.path):
+    qualified = sorted(studies.glob(f"{glob.escape(file.name)}@*"))
+    in_use = [folder for folder in qualified if not _SET_ASIDE.search(folder.name)]
+    taken = set()
+    for folder in (plain, *in_use):
+        owner = _space_file_of(folder)
+        if owner is None:
+            continue
+        if owner.samefile(file.path):
             return folder
-    if sources[plain] is None:
-        return plain
-    stem = f"{file.name}@{file.folder.name.replace('.', '_')[:60]}"
-    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(studies / name for name in names if sources.get(studies / name) is None)
+        taken.add(folder)
 
-
-def _space_file_of(folder: Path) -> Path | None:
-    """The file that a folder's study was made from. One that has been moved or removed has given its study up."""
-    if not (folder / JOURNAL).is_file():
-        return None
-    source = Path(os.path.normpath(folder.resolve() / stored_setup(folder).space_path))
-    return source if source.is_file() else None
+    # Without dots, the name cannot end like that of a study that was set aside.
+    qualifier = file.folder.name.replace(".", "_")[:_MAX_QUALIFIER_LENGTH]
+    folder = plain
+    if folder in taken:
+        folder = studies / f"{file.name}@{qualifier}"
+    numbers = itertools.count(2)
+    while folder in taken:
+        folder = studies / f"{file.name}@{qualifier}-{next(numbers)}"
+    return folder
 
 
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
-    """The lock is the operating system's, so it goes when its process does."""
+    """Holds a study's lock. It is the operating system's lock, so it goes when its process does."""
+    lock_file = folder.with_name(f".{folder.name}.lock")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        held = filelock.FileLock(folder.with_name(f".{folder.name}.lock")).acquire(blocking=False)
+        held_lock = filelock.FileLock(lock_file).acquire(blocking=False)
     except filelock.Timeout:
         raise InputError(
             f"{folder} is in use by another run. Wait for it, or stop it; show works meanwhile."
@@ -65,14 +71,16 @@ def claimed(folder: Path) -> Iterator[None]:
         raise InputError(
             f"cannot write to {folder.parent}: {error.strerror}. Choose a folder with --studies."
         ) from None
-    with held:
+    with held_lock:
         yield
 
 
 def existing(folder: Path) -> Store | None:
+    """The study in a claimed folder, open for writing, or None where the place is still free."""
     if (folder / JOURNAL).exists():
         return Store(folder, writable=True)
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    is_empty_folder = folder.is_dir() and not any(folder.iterdir())
+    if folder.exists() and not is_empty_folder:
         raise InputError(
             f"{folder} exists, but holds no study. Move it, or give the space another name."
         )
@@ -80,13 +88,8 @@ def existing(folder: Path) -> Store | None:
 
 
 def obstacle(old: Store, file: SpaceFile, setup: Setup, inputs: Inputs) -> str:
-    """Why none of an earlier study's results can be kept; or nothing, if they can."""
-    changed = migrate(old, file, setup, inputs)
-    changed = changed or [
-        key for key in setup.identity if old.setup.identity.get(key) != setup.identity[key]
-    ]
-    if old.finished and not changed:
-        changed = [f"file {name}" for name in inputs.changed(old.input_digests or {})]
+    """Why none of an earlier study's results can be kept, or an empty string if they can."""
+    changed = _what_changed(old, file, setup, inputs)
     if changed:
         return f"The {' and '.join(changed)} changed"
     baseline = old.records[0].outcome if old.records else None
@@ -96,42 +99,74 @@ def obstacle(old: Store, file: SpaceFile, setup: Setup, inputs: Inputs) -> str:
 
 
 def resumed(old: Store, setup: Setup, space: Space, say: Callable[[str], None]) -> Store:
-    """An earlier study, to go on with. If the search has changed, a new one takes over the trials that still fit."""
+    """An earlier study, to go on with.
+
+    If the search has changed, a new study takes over the trials that still fit.
+    """
     if old.setup.ranges == setup.ranges:
         old.update(setup)
         say(f"Resuming {old.folder} after {len(old.finished)} trials.")
         return old
-    new = _draft(old.folder, setup, space)
-    _carry_over(old, new, space)
-    kept = _set_aside(old.folder)
+    draft = _draft(old.folder, setup, space)
+    _carry_over(old, draft, space)
+    old_place = _set_aside(old.folder)
     say(
-        f"The search changed: {len(new.records)} of {len(old.finished)} trials still fit. All are kept in {kept}."
+        f"The search changed: {len(draft.records)} of {len(old.finished)} trials still fit. "
+        f"All are kept in {old_place}."
     )
-    return _put_in_place(new, old.folder)
+    return _put_in_place(draft, old.folder)
 
 
 def started(
     folder: Path, setup: Setup, space: Space, cause: str, say: Callable[[str], None]
 ) -> Store:
-    """A new study. `cause` says why an earlier one cannot go on: that moves to `<name>.1`, and is never deleted."""
-    new = _draft(folder, setup, space)
+    """A new study.
+
+    `cause` says why an earlier study in the folder cannot go on, and is empty where there is none.
+    The earlier one moves to `<name>.1`, and is never deleted.
+    """
+    draft = _draft(folder, setup, space)
     if cause:
-        say(f"{cause}, so the study starts anew. The old one is kept in {_set_aside(folder)}.")
-    return _put_in_place(new, folder)
+        old_place = _set_aside(folder)
+        say(f"{cause}, so the study starts anew. The old one is kept in {old_place}.")
+    return _put_in_place(draft, folder)
+
+
+def _space_file_of(folder: Path) -> Path | None:
+    """The file that a folder's study was made from. One that is gone has given its study up."""
+    if not holds_study(folder):
+        return None
+    space_file = path_from(folder, stored_setup(folder).space_path)
+    return space_file if space_file.is_file() else None
+
+
+def _what_changed(old: Store, file: SpaceFile, setup: Setup, inputs: Inputs) -> list[str]:
+    """The names of the things that make an earlier study's results incomparable with new ones."""
+    changed = migrate(old, file, setup, inputs)
+    if not changed:
+        changed = old.setup.differing_from(setup.identity)
+    if not changed and old.finished:
+        changed = [f"file {name}" for name in inputs.changed(old.input_digests or {})]
+    return changed
 
 
 def _draft(folder: Path, setup: Setup, space: Space) -> Store:
-    """A study is built aside and then renamed, so that a crash leaves no half-made one."""
-    draft = folder.with_name(f".{folder.name}.new")
-    shutil.rmtree(draft, ignore_errors=True)
-    new = Store.create(draft, folder.name, setup, space.base.text)
-    new.input_digests = {}
-    return new
+    """A new study in a hidden folder. It is renamed when whole, so no crash leaves half of one."""
+    draft_folder = folder.with_name(f".{folder.name}.new")
+    if draft_folder.exists():
+        shutil.rmtree(draft_folder)
+    draft = Store.create(draft_folder, folder.name, setup, space.base.text)
+    # No digests at all would mark it as a study of opt-hpo 0.1.
+    draft.input_digests = {}
+    return draft
 
 
 def _set_aside(folder: Path) -> Path:
-    numbered = (folder.with_name(f"{folder.name}.{number}") for number in itertools.count(1))
-    return folder.rename(next(path for path in numbered if not path.exists()))
+    """Renames a study to `<name>.1` or the next free number, and gives its new path."""
+    number = 1
+    while folder.with_name(f"{folder.name}.{number}").exists():
+        number += 1
+    return folder.rename(folder.with_name(f"{folder.name}.{number}"))
 
 
 def _put_in_place(draft: Store, folder: Path) -> Store:
@@ -140,14 +175,20 @@ def _put_in_place(draft: Store, folder: Path) -> Store:
 
 
 def _carry_over(old: Store, new: Store, space: Space) -> None:
-    new.reference, new.input_digests = old.reference, old.input_digests
+    """Copies the baseline, and each finished trial that lies in the new space."""
+    new.reference = old.reference
+    new.input_digests = old.input_digests
     for record in old.records:
-        is_baseline = record.number == 0
-        if is_baseline or (record.outcome and space.knobs_of(record.settings)):
-            settings = space.baseline() if is_baseline else record.settings
-            copy = dataclasses.replace(
-                record, number=len(new.records), settings=settings, outcome=None
-            )
-            new.add(copy, *params_of(space, settings))
-            if record.outcome:
-                new.finish(copy.number, record.outcome)
+        if record.number == 0:
+            _append(new, dataclasses.replace(record, settings=space.baseline()), space)
+        elif record.outcome and space.knobs_of(record.settings):
+            _append(new, record, space)
+
+
+def _append(store: Store, record: Record, space: Space) -> None:
+    """Adds another study's trial under the next free number."""
+    copy = dataclasses.replace(record, number=len(store.records), outcome=None)
+    params, distributions = params_of(space, copy.settings)
+    store.add(copy, params, distributions)
+    if record.outcome:
+        store.finish(copy.number, record.outcome)

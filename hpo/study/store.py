@@ -92,6 +92,10 @@ class Setup:
     versions: dict[str, str]
     format: int = FORMAT
 
+    def differing_from(self, identity: Mapping[str, str]) -> list[str]:
+        """The names of the parts of another identity that this setup does not share."""
+        return [name for name, digest in identity.items() if self.identity.get(name) != digest]
+
 
 @dataclass(frozen=True)
 class Findings:

@@ -1,4 +1,4 @@
-"""Progress on stderr: a live bar in a terminal, a line a trial elsewhere."""
+"""A run's progress on stderr: a live bar in a terminal, and one line for each trial elsewhere."""
 
 from typing import TYPE_CHECKING, Self
 
@@ -13,8 +13,16 @@ if TYPE_CHECKING:
     from hpo.search.records import Record
     from hpo.study.store import Setup
 
+_BAR_WIDTH = 20
+_REFRESHES_PER_SECOND = 4
+
+_BASELINE_TITLE = "trial 0"
+"""The title of the baseline's search trial. Those of its confirmation runs add the seed."""
+
 
 class Progress:
+    """Shows what the coordinator reports as it happens. Use it as a context manager."""
+
     def __init__(self, metric: str, quiet: bool) -> None:
         self._metric = metric
         self._console = words.console(stderr=True, quiet=quiet)
@@ -22,23 +30,23 @@ class Progress:
         self._bar = progress.Progress(
             progress.SpinnerColumn(),
             progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(20),
+            progress.BarColumn(_BAR_WIDTH),
             progress.MofNCompleteColumn(),
             progress.TimeElapsedColumn(),
             progress.TextColumn(
-                "{task.fields[best]}{task.fields[now]}",
+                "{task.fields[best]}{task.fields[latest]}",
                 markup=False,
                 table_column=Column(ratio=1, no_wrap=True),
             ),
             console=self._console,
             transient=True,
             expand=True,
-            refresh_per_second=4,
+            refresh_per_second=_REFRESHES_PER_SECOND,
             redirect_stdout=False,
             redirect_stderr=False,
             disable=not self._is_live,
         )
-        self._task = self._bar.add_task("Starting", total=None, best="", now="")
+        self._task = self._bar.add_task("Starting", total=None, best="", latest="")
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -49,51 +57,67 @@ class Progress:
             self._bar.stop()
 
     def say(self, text: str) -> None:
+        """Prints a line that stays."""
         self._console.print(words.harmless(text))
 
     def begin(self, setup: Setup, length: RunLength) -> None:
+        """Says what is about to be tuned, and how."""
         goal = "Minimizing" if setup.sign > 0 else "Maximizing"
-        after = (
-            f" after {setup.steps} steps"
-            if setup.steps and length.origin is not Origin.UNKNOWN
-            else ""
-        )
-        if setup.proxy_steps:
-            after = f" after {setup.proxy_steps} steps (in full, {setup.steps})"
-        device = f" Device: {setup.device}." if setup.device else ""
-        self.say(f"{goal} {setup.metric}{after}, up to {setup.workers} at a time.{device}")
+        when = _when_measured(setup, length)
+        line = f"{goal} {setup.metric}{when}, up to {setup.workers} at a time."
+        if setup.device:
+            line += f" Device: {setup.device}."
+        self.say(line)
         if length.explanation():
             self.say(length.explanation())
         if setup.stand_in:
             self.say(words.stand_in(setup.stand_in))
 
     def phase(self, title: str, done: int, total: int) -> None:
-        self._bar.update(self._task, description=title, completed=done, total=total, now="")
+        """Starts a phase of `total` runs, of which an earlier run has made `done`."""
+        self._bar.update(self._task, description=title, completed=done, total=total, latest="")
         if not self._is_live and done < total:
             self.say(f"{title}: {total - done} to run.")
 
     def point(self, name: str, step: int, value: float) -> None:
-        where = f" at step {step}" if step >= 0 else ""
-        self._bar.update(
-            self._task, now=f"trial {name.partition('-')[0]}: {words.number(value)}{where}"
-        )
+        """Shows the latest value of a running job. Its step is negative where it is not known."""
+        trial_number, _, _ = name.partition("-")
+        latest = f"trial {trial_number}: {words.number(value)}"
+        if step >= 0:
+            latest += f" at step {step}"
+        self._bar.update(self._task, latest=latest)
 
     def finished(self, title: str, record: Record, outcome: Outcome, best: Record | None) -> None:
-        """A terminal keeps only the lines worth reading: the baseline, each new best, and failures."""
+        """Counts a run that has ended, and prints its line.
+
+        A terminal keeps only the lines worth reading: the baseline, each new best, and failures.
+        """
         self._bar.advance(self._task)
         if best:
             self._bar.update(self._task, best=f"best {words.number(best.value)}  ")
-        if self._is_live and not (
-            best is record or title == "trial 0" or outcome.state == "failed"
-        ):
-            return
-        result = (
-            f"{self._metric} {words.number(outcome.value)}"
-            if outcome.state == "complete"
-            else outcome.state
-        )
-        marks = "  (baseline)" if record.number == 0 else "  (best)" if best is record else ""
-        reason = f": {outcome.reason.splitlines()[0]}" if outcome.reason else ""
-        self.say(
-            f"{title:<9} {result:<14} {outcome.seconds:5.1f} s  {words.brief(record.settings)}{marks}{reason}"
-        )
+        is_best = best is record
+        is_notable = is_best or title == _BASELINE_TITLE or outcome.state == "failed"
+        if is_notable or not self._is_live:
+            self.say(self._line(title, record, outcome, is_best))
+
+    def _line(self, title: str, record: Record, outcome: Outcome, is_best: bool) -> str:
+        result: str = outcome.state
+        if outcome.state == "complete":
+            result = f"{self._metric} {words.number(outcome.value)}"
+        line = f"{title:<9} {result:<14} {outcome.seconds:5.1f} s  {words.brief(record.settings)}"
+        if record.number == 0:
+            line += "  (baseline)"
+        elif is_best:
+            line += "  (best)"
+        if outcome.reason:
+            line += f": {outcome.reason.splitlines()[0]}"
+        return line
+
+
+def _when_measured(setup: Setup, length: RunLength) -> str:
+    """A phrase for the step at which trials are compared. It is empty where that is not known."""
+    if setup.proxy_steps:
+        return f" after {setup.proxy_steps} steps (in full, {setup.steps})"
+    if setup.steps and length.origin is not Origin.UNKNOWN:
+        return f" after {setup.steps} steps"
+    return ""
