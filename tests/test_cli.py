@@ -1,3 +1,5 @@
+"""The command line, on a study that it really ran."""
+
 import csv
 import io
 import json
@@ -7,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from in_process import command
 from support import OBJECTIVE, PIPELINE, cli
 
 import hpo
@@ -48,47 +51,49 @@ def test_run_ends_with_the_diff_and_the_verdict(finished, study):
 
 
 def test_show_lists_the_best_first(study):
-    rows = list(csv.DictReader(io.StringIO(cli("show", "space.yaml", "--format", "csv").stdout)))
+    rows = list(
+        csv.DictReader(io.StringIO(command("show", "space.yaml", "--format", "csv").stdout))
+    )
     assert list(rows[0])[:4] == ["trial", "state", "value", "seconds"]
     assert [float(row["value"]) for row in rows] == sorted(float(row["value"]) for row in rows)
     assert rows[0]["feature_config.features[1].combiner"] == "'=1+1"
-    assert cli("show", study).stdout.splitlines()[1].split()[0] == rows[0]["trial"]
+    assert command("show", study).stdout.splitlines()[1].split()[0] == rows[0]["trial"]
 
 
 def test_the_folder_alone_is_enough_to_export(study):
     shutil.move(study, "moved")
     Path("pipeline.config").unlink()
-    assert cli("export", "moved").stdout.encode() == Path("moved/best.config").read_bytes()
-    assert cli("export", "moved", "--trial", 0).stdout.encode() == CONFIG
+    assert command("export", "moved").stdout.encode() == Path("moved/best.config").read_bytes()
+    assert command("export", "moved", "--trial", 0).stdout.encode() == CONFIG
     assert (
-        hpo.parse(cli("export", "moved", "--block").stdout)
-        == hpo.Config(cli("export", "moved").stdout).message
+        hpo.parse(command("export", "moved", "--block").stdout)
+        == hpo.Config(command("export", "moved").stdout).message
     )
-    assert "no trial 99" in cli("export", "moved", "--trial", 99, status=2).stderr
+    assert "no trial 99" in command("export", "moved", "--trial", 99, status=2).stderr
 
 
 def test_in_place_keeps_permissions_and_other_edits(study):
     config = Path("pipeline.config")
     config.write_bytes(CONFIG.replace(b"batch_size: 64", b"batch_size: 32"))
     config.chmod(0o640)
-    cli("export", study, "--in-place")
+    command("export", study, "--in-place")
     assert config.read_bytes() == (study / "best.config").read_bytes().replace(
         b"size: 64", b"size: 32"
     )
     assert config.stat().st_mode & 0o777 == 0o640
-    assert "unchanged" in cli("export", study, "--in-place").stderr
+    assert "unchanged" in command("export", study, "--in-place").stderr
 
 
 @pytest.mark.parametrize("edit", [(b"0.0001", b"0.0003"), (b"num_steps: 100", b"num_steps: 900")])
 def test_in_place_refuses_edits_that_touch_what_was_tuned(study, edit):
     Path("pipeline.config").write_bytes(CONFIG.replace(*edit))
-    assert "has changed since the study" in cli("export", study, "--in-place", status=2).stderr
+    assert "has changed since the study" in command("export", study, "--in-place", status=2).stderr
     assert Path("pipeline.config").read_bytes() == CONFIG.replace(*edit)
 
 
 def test_with_no_gain_the_users_file_stays(project):
     cli("run", project("", "def objective(trial): return 1.0"), "--trials", 3)
-    done = cli("export", "space.yaml")
+    done = command("export", "space.yaml")
     assert (done.stdout, done.stderr.partition(":")[0]) == (PIPELINE, "keep_baseline")
 
 
@@ -122,9 +127,11 @@ def test_only_training_imports_tensorflow(study, arguments):
     [
         (["run", "nothing.yaml"], "nothing.yaml: No such file"),
         (["run", "space.yaml", "--timeout", "-1"], "timeout: it should be greater than 0"),
+        (["check", "pipeline.config", "--sample", "2"], "--sample needs a space file"),
         (["show", "spase"], "Did you mean space"),
         (["export", "space", "--format", "python"], "is for keras, keras_v2 and zoo"),
     ],
 )
 def test_mistakes_exit_with_2(study, arguments, message):
-    assert message in cli(*arguments, status=2).stderr
+    run = cli if arguments[0] == "run" else command
+    assert message in run(*arguments, status=2).stderr

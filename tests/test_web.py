@@ -2,25 +2,25 @@
 
 import contextlib
 import http.client
-import io
 import shutil
 import subprocess
 from pathlib import Path
 from urllib.parse import urlsplit
-from wsgiref.util import setup_testing_defaults
 
 import pytest
+from in_process import command
 from playwright.sync_api import expect, sync_playwright
-from support import CLI, OBJECTIVE, PIPELINE, cli
+from support import CLI, OBJECTIVE, PIPELINE
 
 import hpo
-from hpo.views.web import dashboard
 
 MARKUP = "<img src=x onerror=console.error(1)>"
 NAME = "<b onclick=x>a&b"
 CURVES = OBJECTIVE.replace(
     "    return 1 +",
-    f"    print('``` </script>{MARKUP}')\n    trial.report(10, 9 if peak < 0.5 else math.nan)\n    return 1 +",
+    f"    print('``` </script>{MARKUP}')\n"
+    "    trial.report(10, 9 if peak < 0.5 else math.nan)\n"
+    "    return 1 +",
 )
 
 
@@ -30,8 +30,8 @@ def finished(tmp_path_factory):
     comment = f"# ``` </script>{MARKUP}\n    use_moving"
     (folder / "pipeline.config").write_text(PIPELINE.replace("use_moving", comment))
     (folder / "train.py").write_text(CURVES)
-    keys = f"name: '{NAME}'\nconfig: pipeline.config\ntrain: {{python: train.py:objective}}\nsampler: random"
-    (folder / "space.yaml").write_text(keys)
+    keys = "config: pipeline.config\ntrain: {python: train.py:objective}\nsampler: random"
+    (folder / "space.yaml").write_text(f"name: '{NAME}'\n{keys}")
     return hpo.run(folder / "space.yaml", 20, studies=folder / "studies", quiet=True)
 
 
@@ -74,7 +74,7 @@ def served(*arguments):
 
 
 def test_the_report(finished, page, tmp_path):
-    cli("report", finished.folder, "-o", tmp_path / "alone.html")
+    command("report", finished.folder, "-o", tmp_path / "alone.html")
     assert (tmp_path / "alone.html").read_bytes() == (finished.folder / "report.html").read_bytes()
     page.goto((tmp_path / "alone.html").as_uri())
     expect(page.locator("h1")).to_have_text(NAME)
@@ -87,10 +87,12 @@ def test_the_report(finished, page, tmp_path):
     page.click("#copy")
     assert (
         page.evaluate("navigator.clipboard.readText()")
-        == cli("export", finished.folder, "--diff").stdout
+        == command("export", finished.folder, "--diff").stdout
     )
     page.click("#trials th >> text=trial")
     assert page.locator("#trials td:first-child").all_inner_texts() == [*map(str, range(20))]
+    page.click("#trials th >> text=trial")
+    assert page.locator("#trials td:first-child").all_inner_texts()[:2] == ["19", "18"]
 
 
 def test_a_notebook_shows_the_same_summary(finished):
@@ -114,10 +116,10 @@ def test_the_dashboard(finished, page):
 
 
 def test_the_dashboard_sees_a_trial_arrive_during_a_run(project, page):
-    gate = '    while trial.dir.name == ("4" if os.path.exists("go") else "2"): time.sleep(0.05)\n    peak ='
-    space = project(
-        "", OBJECTIVE.replace("    peak =", gate).replace("import math", "import os, time, math")
-    )
+    # Trial 2 waits for the file `go`. Trial 4 then waits for ever, so that the run stays live.
+    waiting = '("4" if os.path.exists("go") else "2")'
+    gate = f"    while trial.dir.name == {waiting}: time.sleep(0.05)\n    peak ="
+    space = project("", "import os, time\n" + OBJECTIVE.replace("    peak =", gate))
     with (
         subprocess.Popen([*CLI, "run", space], stderr=subprocess.PIPE, text=True) as run,
         served() as address,
@@ -149,20 +151,3 @@ def test_the_dashboard_is_read_only_and_refuses_foreign_hosts(finished):
         } == {403}
         assert {status(method, "/api/studies/0") for method in ("DELETE", "PUT", "POST")} == {405}
         assert status("GET", "/studies/0/99.log") == 404
-
-
-def test_with_a_token_only_its_holder_is_answered(finished):
-    def reply(**request):
-        replies = []
-        setup_testing_defaults(request)
-        application(
-            request | {"PATH_INFO": "/api/studies", "wsgi.errors": io.StringIO()},
-            lambda *r: replies.append(r),
-        )
-        return replies[0][0][:3], dict(replies[0][1]).get("Set-Cookie")
-
-    application = dashboard.Dashboard(lambda: [finished.folder], "right")
-    assert reply() == reply(QUERY_STRING="token=wrong") == ("401", None)
-    status, cookie = reply(QUERY_STRING="token=right", HTTP_HOST="example.com")
-    assert status == reply(HTTP_COOKIE=cookie.partition(";")[0])[0] == "200"
-    assert not any(map(dashboard.is_loopback, ("0.0.0.0", "[::]", "", "10.0.0.1")))

@@ -49,7 +49,7 @@ class Discovery:
 
     def add_command(self, command: Sequence[str]) -> None:
         """Adds what a command's arguments name, except where they name an output."""
-        words = []
+        words: list[str] = []
         for argument in command:
             # An argument may be a whole line for `sh -c`, or one path with a space in it.
             words += dict.fromkeys([*argument.split(), argument])

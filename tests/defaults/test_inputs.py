@@ -5,28 +5,17 @@ import shutil
 from pathlib import Path
 
 import pytest
+from in_process import command
 from support import ROOT, cli
 
 PLAIN = 'print(f"auc = {0.9 - miss:.4f}")\n'
 SHORT = {"trials": 2, "confirm": False}
 TEXT = {"schema": "text", "search": {}}
 
+# tests/study/test_watched_files.py has every way to name a file, without training.
 READERS = {
     "an argument": ("data.jsonl", {"command": ["data.jsonl"]}, ""),
-    "an option": ("rows.txt", {"command": ["--rows=rows.txt"]}, ""),
-    "a folder": ("data/part.json", {"command": ["--data", "data"]}, ""),
     "the script's own text": ("data/part.json", {}, 'open("data/part.json")\n'),
-    "an imported module": ("data/helper.py", {}, "from data import helper\n"),
-    "object detection": (
-        "data/train.record-1",
-        {"config": 'base_lr: 0.1 reader { input_path: "data/train.record-?" }', **TEXT},
-        "",
-    ),
-    "a checkpoint": (
-        "data/ckpt.index",
-        {"config": 'base_lr: 0.1 fine_tune_checkpoint: "data/ckpt"', **TEXT},
-        "",
-    ),
     "caffe's net": ("data/lmdb", {"config": 'base_lr: 0.1 net: "net.prototxt"', **TEXT}, ""),
 }
 
@@ -64,7 +53,9 @@ def test_two_space_files_with_one_stem_each_keep_their_study(write):
         cli("run", f"{name}/space.yaml", "--trials", 2)
     for name, value in (("a", 1), ("b", 2)):
         assert "after 2 trials" in cli("run", f"{name}/space.yaml", "--trials", 3).stderr
-        rows = json.loads(cli("show", f"{name}/space.yaml", "--format", "json").stdout)["trials"]
+        rows = json.loads(command("show", f"{name}/space.yaml", "--format", "json").stdout)[
+            "trials"
+        ]
         assert [row["value"] for row in rows] == [value] * 3
     assert sorted(path.name for path in Path("studies").glob("[!.]*")) == ["space", "space@b"]
 

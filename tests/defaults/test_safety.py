@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import in_process
 import pytest
 from support import cli
 
@@ -13,9 +14,12 @@ SECRET = "s3cr3t/v4lue"
 
 def test_an_untested_winner_is_not_written_in_place(study):
     best = study(PLAIN, confirm=False).summary["best"]["trial"]
-    assert f"add --trial {best}" in cli("export", "space.yaml", "--in-place", status=2).stderr
+    assert (
+        f"add --trial {best}"
+        in in_process.command("export", "space.yaml", "--in-place", status=2).stderr
+    )
     assert Path("base.config").read_text() == study.config
-    cli("export", "space.yaml", "--in-place", "--trial", best)
+    in_process.command("export", "space.yaml", "--in-place", "--trial", best)
     assert Path("base.config").read_text() == Path("studies/space/best.config").read_text()
 
 
@@ -32,11 +36,18 @@ def test_an_output_never_replaces_an_input(study, write):
         "studies/space/study.log",
     ):
         before = Path(name).read_bytes()
-        assert "would overwrite" in cli("export", "space.yaml", "-o", name, status=2).stderr
+        assert (
+            "would overwrite"
+            in in_process.command("export", "space.yaml", "-o", name, status=2).stderr
+        )
         assert Path(name).read_bytes() == before
-    assert "would overwrite" in cli("report", "space", "-o", "base.config", status=2).stderr
-    for _ in range(2):
-        cli("export", "space", "-o", "tuned.config")
+    assert (
+        "would overwrite"
+        in in_process.command("report", "space", "-o", "base.config", status=2).stderr
+    )
+    write("tuned.config", "an earlier export")
+    in_process.command("export", "space", "-o", "tuned.config")
+    assert Path("tuned.config").read_text() == Path("studies/space/best.config").read_text()
 
 
 WRITERS = """\
@@ -47,7 +58,10 @@ train_config {
   optimizer { learning_rate: 0.001 }
   fine_tune_checkpoint: "read/checkpoint"
   incr_save_config { dense_save_steps: 10 kafka { server: "mine:9092" topic: "live" } }
-  delta_embedding_dump_config { output_dir: "mine/dump" feature_store_config { project_name: "mine" } }
+  delta_embedding_dump_config {
+    output_dir: "mine/dump"
+    feature_store_config { project_name: "mine" }
+  }
 }
 eval_config { visualization_export_dir: "mine/images" export_path: "mine/boxes.json" }
 dump_fields_path: "mine/fields"
@@ -64,7 +78,7 @@ def test_a_trial_writes_only_inside_its_own_folder(study):
     assert config.text.count(f'"{trial}/') == 6
     assert config.text.count('"read/') == 4
     assert config.get("eval_config.export_path").endswith("/boxes.json")
-    exported = cli("export", "space", "--trial", 1).stdout
+    exported = in_process.command("export", "space", "--trial", 1).stdout
     assert [
         line
         for line in exported.splitlines()
@@ -113,10 +127,18 @@ def test_a_functions_secrets_reach_no_file(project, monkeypatch):
     assert_nowhere("set-by-dotenv", done.stderr)
 
 
+DYING = """
+import os
+
+def objective(trial):
+    print("dying", os.environ["STORE_TOKEN"])
+    os.abort()
+"""
+
+
 def test_the_last_words_of_a_function_that_dies_are_logged_and_masked(project, monkeypatch):
     monkeypatch.setenv("STORE_TOKEN", SECRET)
-    objective = "import os\ndef objective(trial):\n    print('dying', os.environ['STORE_TOKEN'])\n    os.abort()"
-    said = cli("run", project("", objective), status=1).stderr
+    said = cli("run", project("", DYING), status=1).stderr
     assert "dying [STORE_TOKEN]" in said
     assert_nowhere(SECRET, said)
 
