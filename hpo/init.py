@@ -8,28 +8,35 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from hpo import dialects
 from hpo.config import blocks, document, paths
 from hpo.config.document import Config
 from hpo.config.length import Origin
 from hpo.config.scanner import Tree
-from hpo.config.schema import SCHEMAS, TRAINABLE, Schema, named
+from hpo.config.schema import Schema, named
 from hpo.errors import InputError, located
 from hpo.files import read_text
 from hpo.optim.lint import dead_settings
+from hpo.space.block import BlockSpace
 from hpo.space.domains import Choice, Range
 from hpo.space.file import SpaceFile
-from hpo.space.foreign import Foreign
 from hpo.space.imports import imported
 from hpo.space.space import Space
 
-_TRAIN = """
-# How a trial trains: fill in your trainer's command. For a Python function, a Keras model or a CSV file, use python,
-# keras or data in its place. `opt-hpo check` needs none of them.
-# train:
-#   command: [python, train.py, --config, "{config}", --out, "{trial_dir}"]
-# metric: {name: loss, goal: minimize}    # read from lines such as "loss = 0.41"
-trials: 40
-"""
+COMMENT_WIDTH = 120
+
+_COMMAND_EXAMPLE = [
+    "",
+    "# How a trial trains: fill in your trainer's command. For a Python function, a Keras model or "
+    "a CSV file, use python,",
+    "# keras or data in its place. `opt-hpo check` needs none of them.",
+    "# train:",
+    '#   command: [python, train.py, --config, "{config}", --out, "{trial_dir}"]',
+    '# metric: {name: loss, goal: minimize}    # read from lines such as "loss = 0.41"',
+    "trials: 40",
+]
+_NUMBERS_NAMED_LIKE_OPTIMIZERS = {"momentum", "momentum2", "rms_decay"}
+_PLAIN_YAML = re.compile(r"(\.\./)*[A-Za-z_][\w./()-]*")
 
 
 def init(
@@ -41,133 +48,165 @@ def init(
     source: Path | None,
     steps: int | None,
 ) -> list[str]:
-    """Writes the space file, and gives what to tell the user."""
+    """Writes a space file for a config, and gives the lines to tell the user.
+
+    Args:
+        path: The config.
+        output: Where the space file goes. It must not exist.
+        schema: A schema's name, or the path of the user's own. With None, it is recognised.
+        message: The config's type in the user's own schema.
+        include: The folders that the imports of that schema start from.
+        source: Another tuner's search space, to turn into entries of `search`.
+        steps: The run's length, where the config does not give it.
+    """
     if output.exists():
         raise InputError(f"{output} exists. Name another file with -o, or remove it.")
-    if (message or include) and schema in (None, *SCHEMAS):
+    is_own_schema = bool(schema) and schema not in dialects.names()
+    if (message or include) and not is_own_schema:
         raise InputError("--message and --include go with --schema PATH.")
-    text = read_text(path, document.MAX_MB)
-    given = (
-        None
-        if not schema
-        else named(schema)
-        if schema in SCHEMAS
-        else Schema.load(Path(schema), message, include)
-    )
-    with located(path):
-        config = Config(text, given) if given else _recognised(text)
+    config = _read(path, schema, message, include) if schema else recognised(path)
+    dialect = config.dialect
 
-    def relative(file: Path | str) -> str:
-        return Path(os.path.relpath(Path(file).resolve(), output.resolve().parent)).as_posix()
-
-    lines, name = [f"config: {_yaml(relative(path))}"], config.schema.name
-    if name == "own":
-        keys = {
-            "proto": relative(str(schema)),
-            "message": message,
-            "include": [*map(relative, include)],
-        }
-        lines.append(f"schema: {_yaml({key: value for key, value in keys.items() if value})}")
+    folder = output.resolve().parent
+    lines = [f"config: {_yaml(_relative(path, folder))}"]
+    if is_own_schema:
+        lines.append(_own_schema_line(Path(str(schema)), message, include, folder))
+    elif dialect.schema_remark:
+        lines.append(f"schema: {dialect.name}    # {dialect.schema_remark}")
     else:
-        lines.append(
-            f"schema: {name}"
-            + "    # no schema: the fields in the text, around their values" * (name == "text")
-        )
-    if steps or name == "rewriter":
-        lines.append(f"steps: {steps or 200}")
+        lines.append(f"schema: {dialect.name}")
+    if steps or dialect.default_steps:
+        lines.append(f"steps: {steps or dialect.default_steps}")
     if source:
-        lines += [
-            "block: []    # only the fields below are searched; remove this to tune the optimizer too",
-            "search:",
-        ]
-        lines += [
-            f"  {_yaml(key)}: {_yaml(entry)}" for key, entry in imported(source, config).items()
-        ]
-    head = (
-        "\n".join(lines)
-        + "\n"
-        + (_TRAIN if name != "rewriter" else "# train: {keras: model.py:make}\n")
-    )
-    space = Space(SpaceFile(output, text=head))
+        lines += _imported_lines(source, config)
+    lines += [f"# train: {dialect.train_example}"] if dialect.train_example else _COMMAND_EXAMPLE
+
+    space = Space(SpaceFile(output, text=_text_of(lines)))
+    if not source:
+        lines += _derived_lines(space)
     try:
         with output.open("x", encoding="utf-8") as file:
-            file.write(head + "".join(f"{line}\n" for line in ([] if source else _derived(space))))
+            file.write(_text_of(lines))
     except OSError as error:
         raise InputError(f"cannot write {output}: {error.strerror}.") from None
-    where = (
-        ", ".join(paths.spell(block.address) or "the whole file" for block in space.blocks)
-        or "the fields listed"
-    )
-    steps = 0 if space.length.origin is Origin.UNKNOWN else space.steps
-    return [
-        f"Wrote {output}. It tunes {where}" + (f", for runs of {steps} steps." if steps else "."),
-        *filter(None, [space.length.explanation()]),
-        *(f"Dead setting: {found}." for found in dead_settings(config, steps)),
-        "Next: fill in its train section, and run opt-hpo check and opt-hpo run on it.",
-    ]
+    return _summary(space, output)
 
 
 def recognised(path: Path) -> Config:
+    """A config, read against the schema that its fields show."""
     text = read_text(path, document.MAX_MB)
     with located(path):
-        return _recognised(text)
+        return Config(text, _schema_of(text))
 
 
-def _recognised(text: str) -> Config:
-    """EasyRec's by its `optimizer_config`; a bare block by the first bundled schema that reads it; else plain text."""
+def _schema_of(text: str) -> str:
+    """The dialect whose pipeline this is; else the first that reads it as a block; else `text`."""
     tree = Tree(text)
-    top, found = {node.name for node in tree.root.children or ()}, blocks.find(tree)
-    if not top:
+    top_names = blocks.top_names(tree)
+    if not top_names:
         raise InputError("it has no fields. Give the config that your trainer reads.")
-    if any(at and at[-1][0] == "optimizer_config" for at in found) or (
-        found == [()] and "model_config" in top
-    ):
-        return Config(text)
-    for name in (
-        TRAINABLE
-        if found == [()] and any(map(blocks.family, top - {"momentum", "momentum2", "rms_decay"}))
-        else ()
-    ):
-        try:
-            return Config(text, name)
-        except InputError:
-            continue
-    return Config(text, "text")
+    for name in dialects.names():
+        if dialects.named(name).is_pipeline(tree):
+            return name
+    names_optimizer = any(map(blocks.family, top_names - _NUMBERS_NAMED_LIKE_OPTIMIZERS))
+    if names_optimizer and blocks.find(tree) == [()]:
+        for name in dialects.with_known_maths():
+            if Config.is_valid(text, name):
+                return name
+    return dialects.TEXT
 
 
-def _derived(space: Space) -> Iterator[str]:
+def _read(path: Path, schema: str, message: str | None, include: Sequence[Path]) -> Config:
+    """A config, read against a schema that is given by its name or by its path."""
+    text = read_text(path, document.MAX_MB)
+    is_named = schema in dialects.names()
+    loaded = named(schema) if is_named else Schema.load(Path(schema), message, include)
+    with located(path):
+        return Config(text, loaded)
+
+
+def _own_schema_line(
+    proto: Path, message: str | None, include: Sequence[Path], folder: Path
+) -> str:
+    keys: dict[str, Any] = {"proto": _relative(proto, folder)}
+    if message:
+        keys["message"] = message
+    if include:
+        keys["include"] = [_relative(path, folder) for path in include]
+    return f"schema: {_yaml(keys)}"
+
+
+def _imported_lines(source: Path, config: Config) -> Iterator[str]:
+    """Another tuner's search space, as the `search` of a space file."""
+    yield "block: []    # only the fields below are searched; remove this to tune the optimizer too"
+    yield "search:"
+    for key, entry in imported(source, config).items():
+        yield f"  {_yaml(key)}: {_yaml(entry)}"
+
+
+def _derived_lines(space: Space) -> Iterator[str]:
+    """The derived space, as entries of `search` that are commented out."""
     yield ""
-    yield "# Left out, all of the search is derived: `opt-hpo check` prints it. An entry narrows, pins or adds."
+    yield (
+        "# Left out, all of the search is derived: `opt-hpo check` prints it. "
+        "An entry narrows, pins or adds."
+    )
     yield "# search:"
     for block in space.blocks:
-        variant = block.variant(block.baseline)
-        knobs = dict(block.forks[variant[:i]] for i in range(len(variant)))
-        for name, knob in (knobs | block.knobs.get(variant, {})).items():
-            domain = knob.domain
-            if isinstance(domain, Range):
-                entry = {"low": domain.low, "high": domain.high, "scale": domain.scale}
-                yield f"#   {_yaml(knob.name if knob.name.endswith(name) else name)}: {_yaml(entry)}"
-            elif isinstance(domain, Choice) and len(domain.values) > 1:
-                yield f"#   {_yaml(block.prefix + name)}: {_yaml(list(domain.values))}"
-        if isinstance(block, Foreign) and block.candidates:
+        for key, entry in _entries_for_baseline(block):
+            yield f"#   {_yaml(key)}: {_yaml(entry)}"
+        if block.candidates:
             names = ", ".join(block.prefix + name for name in block.candidates)
-            yield from _comment(
-                f"Candidates, with no known role. Give one a range to search it: {names}."
+            comment = f"Candidates, with no known role. Give one a range to search it: {names}."
+            yield from textwrap.wrap(
+                comment, COMMENT_WIDTH, initial_indent="# ", subsequent_indent="# "
             )
 
 
-def _comment(text: str) -> list[str]:
-    return textwrap.wrap(text, 120, initial_indent="# ", subsequent_indent="# ")
+def _entries_for_baseline(block: BlockSpace) -> Iterator[tuple[str, Any]]:
+    """A key and an entry of `search` for each knob of the base config's optimizer and schedule."""
+    variant = block.variant(block.baseline)
+    decisions = dict(block.decisions[variant[:depth]] for depth in range(len(variant)))
+    for name, knob in (decisions | block.knobs.get(variant, {})).items():
+        domain = knob.domain
+        if isinstance(domain, Range):
+            key = knob.name if knob.name.endswith(name) else name
+            yield key, {"low": domain.low, "high": domain.high, "scale": domain.scale}
+        elif isinstance(domain, Choice) and len(domain.values) > 1:
+            yield block.prefix + name, list(domain.values)
+
+
+def _summary(space: Space, output: Path) -> list[str]:
+    """What to tell the user about the file that was written."""
+    places = [paths.spell(block.address) or "the whole file" for block in space.blocks]
+    tuned = ", ".join(places) or "the fields listed"
+    steps = 0 if space.length.origin is Origin.UNKNOWN else space.steps
+    runs = f", for runs of {steps} steps" if steps else ""
+    lines = [f"Wrote {output}. It tunes {tuned}{runs}."]
+    explanation = space.length.explanation()
+    if explanation:
+        lines.append(explanation)
+    lines += [f"Dead setting: {sentence}." for sentence in dead_settings(space.base, steps)]
+    lines.append("Next: fill in its train section, and run opt-hpo check and opt-hpo run on it.")
+    return lines
+
+
+def _relative(path: Path, folder: Path) -> str:
+    return Path(os.path.relpath(path.resolve(), folder)).as_posix()
+
+
+def _text_of(lines: Sequence[str]) -> str:
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _yaml(value: Any) -> str:
+    """A value as YAML on one line, with quotes only where they are needed."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_yaml(item)}" for key, item in value.items()) + "}"
+        items = ", ".join(f"{key}: {_yaml(item)}" for key, item in value.items())
+        return f"{{{items}}}"
     if isinstance(value, list):
         return f"[{', '.join(map(_yaml, value))}]"
-    is_plain = isinstance(value, str) and re.fullmatch(r"(\.\./)*[A-Za-z_][\w./()-]*", value)
-    return (
-        value
-        if is_plain and value.lower() not in ("true", "false", "null")
-        else json.dumps(value, ensure_ascii=False)
-    )
+    is_word = isinstance(value, str) and _PLAIN_YAML.fullmatch(value)
+    if is_word and value.lower() not in ("true", "false", "null"):
+        return str(value)
+    return json.dumps(value, ensure_ascii=False)

@@ -1,9 +1,8 @@
 """A user's config file: its text, and the optimizer blocks in it."""
 
-import contextlib
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from hpo import dialects
 from hpo.config import blocks, paths
@@ -11,26 +10,42 @@ from hpo.config.edit import Change, apply
 from hpo.config.messages import merge
 from hpo.config.paths import Address
 from hpo.config.scanner import Tree
-from hpo.config.schema import TRAINABLE, Message, Schema, named, new
+from hpo.config.schema import Message, Schema, named, new
 from hpo.errors import InputError
 
 MAX_MB = 32
 
-_ADAM = "{} {{\n  learning_rate {{\n    {} {{\n      {}: 0.001\n    }}\n  }}\n}}\n"
-DEFAULTS = {
-    "easyrec": _ADAM.format("adam_optimizer", "constant_learning_rate", "learning_rate"),
-    "keras": _ADAM.format("adam", "constant", "learning_rate"),
-    "keras_v2": _ADAM.format("adam", "constant", "learning_rate"),
-    "zoo": _ADAM.format("adam", "default", "lr"),
-}
+
+class _Defaults:  # SHIM
+    def __getitem__(self, name: str) -> str:
+        return dialects.named(name).default_config
 
 
-def default(schema: Schema) -> str:
-    """The baseline where there is no config: Adam at 1e-3 where we can spell that, and else an empty message."""
-    if schema.name == "own":
-        with contextlib.suppress(InputError):
-            return Config(DEFAULTS["easyrec"], schema).text
-    return DEFAULTS.get(schema.name, "")
+DEFAULTS = _Defaults()  # SHIM
+
+
+class Contents(NamedTuple):
+    """What a dialect reads in a config. `Config` explains the fields."""
+
+    addresses: list[Address]
+    blocks: list[Message]
+    steps: int
+    clip_norm: float = 0.0
+
+    @classmethod
+    def at(cls, addresses: list[Address], tree: Tree, schema: Schema) -> Contents:
+        """The contents of a config whose optimizer blocks stand at these addresses."""
+        steps = blocks.count_at(tree, blocks.length_address(tree))
+        if not schema.files:
+            return cls(addresses, [], steps)
+        return cls(addresses, [_message_at(address, tree, schema) for address in addresses], steps)
+
+
+def _message_at(address: Address, tree: Tree, schema: Schema) -> Message:
+    message = new(blocks.type_at(schema, tree, address))
+    for node in paths.nodes_at(tree.root, address):
+        merge(tree, node, message)
+    return message
 
 
 class Config:
@@ -38,64 +53,41 @@ class Config:
 
     Attributes:
         text: The whole file.
+        schema: The message types that it is read against.
+        dialect: All else that is known of that schema.
+        is_trainable: Whether its maths are known, so that the engine can train it.
         blocks: Each optimizer block, as a message. With `schema: text` there are none: use `get`.
-        addresses: Where each block stands.
+        addresses: Where each block stands. The empty address is the whole file.
         steps: The run's length, or 0 where the file does not say.
-        clip_norm: EasyRec's `gradient_clipping_by_norm`.
+        clip_norm: The gradient clipping that is set outside the blocks, or 0.
     """
 
-    def __init__(self, text: str, schema: str | Schema = "easyrec") -> None:
-        self.text, self.tree = text, Tree(text)
+    def __init__(self, text: str, schema: str | Schema = dialects.DEFAULT) -> None:
+        self.text = text
+        self.tree = Tree(text)
         self.schema = named(schema) if isinstance(schema, str) else schema
-        self.dialect = dialects.named(self.schema.name)
-        self.is_trainable = self.schema.name in TRAINABLE
-        top = {node.name for node in self.tree.root.children or ()}
-        self.train_address: Address = (("train_config", None),) if "train_config" in top else ()
-        self.steps_address = blocks.length_address(self.tree)
-        self.blocks: list[Message] = []
-        self.clip_norm = 0.0
-        if self.schema.name == "easyrec" and top & {
-            "train_config",
-            "optimizer_config",
-            "model_config",
-            "data_config",
-        }:
-            self._read_pipeline()
-            return
-        self.addresses: list[Address] = [()] if self.is_trainable else blocks.find(self.tree)
-        self.steps = (
-            max(self.get(paths.spell(self.steps_address), last=True), 0)
-            if self.steps_address
-            else 0
-        )
-        for address in self.addresses if self.schema.files else ():
-            self.blocks.append(new(blocks.type_at(self.schema, self.tree, address)))
-            for node in paths.nodes_at(self.tree.root, address):
-                merge(self.tree, node, self.blocks[-1])
-
-    def _read_pipeline(self) -> None:
-        train = new(self.schema.type("TrainConfig"))
-        for node in paths.nodes_at(self.tree.root, self.train_address):
-            merge(self.tree, node, train, partial=True)
-        self.blocks = list(train.optimizer_config)
-        if not self.blocks and blocks.find(self.tree) != [()]:
-            raise InputError(
-                "this is no EasyRec config. Let opt-hpo init write its space file, or set schema: text."
-            )
-        if not self.blocks:
-            raise InputError(
-                "no optimizer block. Add optimizer_config { adam_optimizer { ... } } to train_config."
-            )
-        self.addresses = [
-            (*self.train_address, ("optimizer_config", index)) for index in range(len(self.blocks))
-        ]
-        self.steps, self.clip_norm = int(train.num_steps), float(train.gradient_clipping_by_norm)
+        self.dialect = self.schema.dialect
+        self.is_trainable = self.dialect.knows_maths
+        contents = self.dialect.read(self.tree, self.schema)
+        self.addresses = contents.addresses
+        self.blocks = contents.blocks
+        self.steps = contents.steps
+        self.clip_norm = contents.clip_norm
 
     def __reduce__(self) -> tuple[type[Config], tuple[str, Schema]]:
         return Config, (self.text, self.schema)
 
     def __repr__(self) -> str:
         return f"Config({self.text!r})"
+
+    @staticmethod
+    def is_valid(text: str, schema: str | Schema) -> bool:
+        """Whether a text can be read against a schema."""
+        try:
+            Config(text, schema)
+        except InputError:
+            return False
+        return True
 
     @property
     def message(self) -> Message:
@@ -108,29 +100,50 @@ class Config:
 
     @property
     def is_bare(self) -> bool:
+        """Whether the whole file is one optimizer block."""
         return self.addresses == [()]
+
+    @cached_property
+    def train_address(self) -> Address:
+        """Where the settings of training stand."""
+        return blocks.train_address(self.tree)
+
+    @cached_property
+    def steps_address(self) -> Address | None:
+        """Where the file says how many steps a run has, if it does."""
+        return blocks.length_address(self.tree)
+
+    @cached_property
+    def epochs(self) -> int:
+        """How many passes a run makes over its data, or 0 where the file does not say."""
+        return blocks.count_at(self.tree, blocks.epochs_address(self.tree))
 
     @cached_property
     def model_class(self) -> str | None:
         """The model that the file defines, if it defines one."""
-        if not paths.nodes_at(self.tree.root, (("model_config", None),)):
+        if "model_config" not in blocks.top_names(self.tree):
             return None
         return str(self.get("model_config.model_class", "unnamed", last=True))
 
     def get(self, path: str, default: Any = ..., *, last: bool = False) -> Any:
-        """The value of any field, such as `data_config.batch_size`. Of several values a list, or the `last`."""
+        """The value of any field, such as `data_config.batch_size`.
+
+        Several values come as a list, unless `last` asks for the last one only. A field that the
+        text lacks gives `default`, or raises `InputError` where there is none.
+        """
         try:
-            nodes = [
-                node
-                for at in paths.resolve(self.tree, path)
-                for node in paths.nodes_at(self.tree.root, at)
-            ]
+            addresses = paths.resolve(self.tree, path)
         except InputError:
             if default is ...:
                 raise
             return default
-        values = [self.tree.content(node) for node in nodes]
+        values = [
+            self.tree.content(node)
+            for address in addresses
+            for node in paths.nodes_at(self.tree.root, address)
+        ]
         return values[-1] if last or len(values) == 1 else values
 
     def changed(self, changes: Sequence[Change]) -> Config:
+        """The config with these changes made to its text."""
         return Config(apply(self.tree, changes), self.schema) if changes else self

@@ -1,4 +1,7 @@
-"""How many steps a trainer will really run: it ends at the config's steps or after its epochs, whichever is first."""
+"""How many steps a trainer will really run.
+
+It ends at the config's steps or after its epochs, whichever comes first.
+"""
 
 import dataclasses
 import enum
@@ -8,18 +11,15 @@ from pathlib import Path
 
 from hpo.config import blocks
 from hpo.config.document import Config
-from hpo.config.rows import training_rows
 from hpo.errors import InputError
 from hpo.job import Extent
 
-EASYREC_BATCH_SIZE = 32
-"""EasyRec's default."""
 PLACEHOLDER_STEPS = 1000
 """What schedules are shaped for until the baseline has shown the real length."""
 TOLERANCE = 0.05
 """Two lengths that differ by less than this share suit the same schedules."""
 FAR_SHORT = 0.5
-"""A run that ends below this share of the length that was expected has ended far short of it."""
+"""A run that ends below this share of the expected length has ended far short of it."""
 
 
 class Origin(enum.Enum):
@@ -35,7 +35,16 @@ class Origin(enum.Enum):
 
 @dataclass(frozen=True)
 class RunLength:
-    """The length of a run of the base config, and what bounds it. A count that the config does not give is 0."""
+    """The length of a run of the base config, and what bounds it.
+
+    Attributes:
+        steps: The length.
+        origin: Where that is known from.
+        max_steps: The config's own number of steps. This and the counts below are 0 if unknown.
+        epochs: The config's number of epochs.
+        batch_size: The config's batch size.
+        rows: The rows of one epoch, where all were counted.
+    """
 
     steps: int
     origin: Origin
@@ -43,38 +52,38 @@ class RunLength:
     epochs: int = 0
     batch_size: int = 0
     rows: int = 0
-    """Those of one epoch, where all were counted."""
 
     @classmethod
     def of(cls, config: Config, folder: Path, counts_all_rows: bool = False) -> RunLength:
-        """What the config and its local files tell. Paths in the config are relative to `folder`."""
-        epochs = blocks.count_at(config.tree, blocks.epochs_address(config.tree))
+        """What the config and its local files tell. Paths in the config are relative to `folder`.
+
+        Rows are counted only until they fill the config's steps, unless `counts_all_rows` is set.
+        """
+        epochs = config.epochs
         batch_size = blocks.count_at(config.tree, blocks.batch_size_address(config.tree))
-        is_easyrec = config.schema.name == "easyrec"
-        if is_easyrec:
-            batch_size = batch_size or EASYREC_BATCH_SIZE
+        batch_size = batch_size or config.dialect.default_batch_size
         origin = Origin.CONFIG if config.steps else Origin.UNKNOWN
         length = cls(config.steps, origin, config.steps, epochs, batch_size)
-        if not (is_easyrec and epochs):
+        if not epochs or not batch_size:
             return length
-        enough = (
-            config.steps * batch_size / epochs if config.steps and not counts_all_rows else math.inf
-        )
-        rows = training_rows(config, folder, enough)
+        enough_rows = math.inf
+        if config.steps and not counts_all_rows:
+            enough_rows = config.steps * batch_size / epochs
+        rows = config.dialect.count_rows(config, folder, enough_rows)
         if rows is None:
             return length
-        steps = length._bounded(rows, batch_size, epochs)
-        return dataclasses.replace(
-            length, steps=steps, origin=Origin.ROWS, rows=rows if rows < enough else 0
-        )
+        steps = length._steps_over(rows, batch_size, epochs)
+        all_rows = rows if rows < enough_rows else 0
+        return dataclasses.replace(length, steps=steps, origin=Origin.ROWS, rows=all_rows)
 
     def given(self, steps: int) -> RunLength:
-        """The length with the space file's `steps`. Raises `InputError` where the config rules that out."""
+        """The length with the space file's `steps`. Raises `InputError` if the config forbids it."""
         may_end_sooner = self.epochs and steps < self.steps
         if self.steps and steps != self.steps and not may_end_sooner:
             raise InputError(
-                f"{steps} contradicts the config's {self.steps}{self._arithmetic()}, and a schedule suits one length "
-                "only. Remove steps; to search on shorter runs, use proxy_steps."
+                f"{steps} contradicts the config's {self.steps}{self._arithmetic()}, and a "
+                "schedule suits one length only. Remove steps; to search on shorter runs, use "
+                "proxy_steps."
             )
         if self.origin is Origin.ROWS and steps == self.steps:
             return dataclasses.replace(self, origin=Origin.SPACE_FILE)
@@ -87,26 +96,32 @@ class RunLength:
     def after_baseline(self, extent: Extent, is_told: bool) -> RunLength:
         """The length, checked against how far the baseline came.
 
-        `is_told` says that the trainer is handed the number of steps, as a function is. It may count in its own units.
+        `is_told` says that the trainer is handed the number of steps, as a function is. Such a
+        trainer may count in units of its own.
+
+        Raises:
+            InputError: If the baseline contradicts the space file's `steps`.
         """
-        if not extent.steps or (self.origin is not Origin.UNKNOWN and self.agrees_with(extent)):
+        is_confirmed = self.origin is not Origin.UNKNOWN and self.agrees_with(extent)
+        if not extent.steps or is_confirmed:
             return self
         if self.origin is Origin.SPACE_FILE:
             if self.epochs and not self.rows and not is_told:
                 raise InputError(
-                    f"the baseline ran {extent.steps} steps, and not {self.steps}. Remove steps, or correct it."
+                    f"the baseline ran {extent.steps} steps, and not {self.steps}. "
+                    "Remove steps, or correct it."
                 )
             return self
         if is_told:
-            ends_by_epochs = self.origin is not Origin.ROWS and 0 < self.epochs < extent.steps
-            return self.learned(extent.steps) if ends_by_epochs else self
-        is_open = self.epochs or self.origin is Origin.UNKNOWN
-        return (
-            self.learned(extent.steps) if is_open or extent.steps < FAR_SHORT * self.steps else self
-        )
+            # A count that is no higher than the number of epochs may well be a count of epochs.
+            trusts_baseline = self.origin is not Origin.ROWS and 0 < self.epochs < extent.steps
+        else:
+            is_open = self.epochs > 0 or self.origin is Origin.UNKNOWN
+            trusts_baseline = is_open or extent.steps < FAR_SHORT * self.steps
+        return self.learned(extent.steps) if trusts_baseline else self
 
     def agrees_with(self, extent: Extent) -> bool:
-        """Whether a run that reported so far may have had this length. It may have gone on after its last report."""
+        """Whether a run may have had this length. It may have gone on after its last report."""
         slack = max(TOLERANCE * self.steps, 1)
         return extent.steps - slack <= self.steps < extent.steps + extent.spacing + slack
 
@@ -115,32 +130,37 @@ class RunLength:
         if not (self.epochs and self.batch_size and batch_size and epochs):
             return self.steps
         if self.rows:
-            return self._bounded(self.rows, batch_size, epochs)
+            return self._steps_over(self.rows, batch_size, epochs)
         if self.steps == self.max_steps or self.origin is Origin.UNKNOWN:
             # Nothing has shown where the rows end.
             return self.steps
-        return self._bounded(self.steps * self.batch_size / self.epochs, batch_size, epochs)
+        estimated_rows = self.steps * self.batch_size / self.epochs
+        return self._steps_over(estimated_rows, batch_size, epochs)
 
     def explanation(self) -> str:
-        """A sentence on the length, where that is not simply what the config or the space file says."""
+        """A sentence on the length, or nothing where it is what the config or space file says."""
         if self.origin is Origin.ROWS and self.steps != self.max_steps:
             limit = f", before the config's {self.max_steps}" if self.max_steps else ""
             return f"A run ends after {self.steps} steps{self._arithmetic()}{limit}."
         if self.origin is Origin.CONFIG and self.epochs:
             return (
-                f"The config's epochs may end a run before its {self.steps} steps, and its rows cannot be counted "
-                "here. The baseline's last step will tell."
+                f"The config's epochs may end a run before its {self.steps} steps, and its rows "
+                "cannot be counted here. The baseline's last step will tell."
             )
         if self.origin is Origin.UNKNOWN and self.steps:
-            return f"The baseline's last step will give the run's length. Until then, it is taken as {self.steps}."
+            return (
+                "The baseline's last step will give the run's length. "
+                f"Until then, it is taken as {self.steps}."
+            )
         return ""
 
-    def _bounded(self, rows: float, batch_size: int, epochs: int) -> int:
-        """EasyRec repeats its rows and then batches them, so only the very last batch is short."""
+    def _steps_over(self, rows: float, batch_size: int, epochs: int) -> int:
+        """The steps over these rows, up to the config's. Only the very last batch is short."""
         steps = math.ceil(rows * epochs / batch_size)
         return min(steps, self.max_steps or steps)
 
     def _arithmetic(self) -> str:
+        """How the length follows from the rows, in brackets, where it does."""
         if not self.rows or self.steps == self.max_steps:
             return ""
         return (

@@ -1,7 +1,8 @@
-"""The fields of a config that make its trainer write somewhere, and what a trial gets in their place.
+"""The fields of a config that make its trainer write somewhere, and what a trial gets instead.
 
-The names cover every such field of EasyRec, TorchEasyRec, TF Object Detection, Caffe and Paddle's `TrainerDesc`
-(SECOND has none), and the usual ones of home-made schemas.
+They are found by their usual names, in any schema. The names cover every such field of EasyRec,
+TorchEasyRec, TF Object Detection, Caffe and Paddle's `TrainerDesc` (SECOND has none), and the usual
+ones of home-made schemas.
 """
 
 import re
@@ -9,30 +10,32 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from hpo.config import paths
+from hpo.config import blocks, paths
 from hpo.config.edit import Change
 from hpo.config.paths import Address
 from hpo.config.scanner import Tree, quoted
 
 _STREAMS = ("incr_save_config", "feature_store_config")
-"""Messages that publish weights as they train: to Kafka, DataHub, a mounted folder or a feature store."""
+"""Messages that publish weights as they train: to Kafka, DataHub, a folder or a feature store."""
 
 _ALWAYS_WRITTEN = re.compile(
-    r"(\w+_)?(out|outputs?|save|logs?|logging|summary|summaries|tensorboard|export|snapshot|dump|dump_fields|results?)"
+    r"(\w+_)?(out|outputs?|save|logs?|logging|summary|summaries|tensorboard|export|snapshot"
+    r"|dump|dump_fields|results?)"
     r"_?(dir|directory|folder|root|path|prefix|file)|hdf5_output_param\.file_name"
 )
 _READ_BACK = re.compile(r"(^|_)(input|init|pretrained|restore|resume|load|teacher|data|click)_")
-"""Starts of names such as `pretrained_export_dir` or `click_log_path`, which are read and not written."""
+"""Marks names such as `pretrained_export_dir` or `click_log_path`, which are only read."""
 
 RUN_FOLDER = re.compile(r"(model|train|eval|checkpoints?|ckpt|work|job|run|exp|experiment)_?dir")
-"""Written where they describe the whole run. Inside a model's or a data set's message, they name an input."""
+"""Names of outputs where they describe the whole run, and of inputs within any other message."""
 _RUN_MESSAGE = re.compile(
     r"(train|training|trainer|eval|run|runtime|experiment|checkpoint)(_config|_options)?"
 )
 DATA_SPLIT_FOLDER = re.compile(r"(val|valid|validation|test)_?dir")
 """Beside one of these, `train_dir` and `eval_dir` hold data."""
 
-_MAIN = ("model_dir", "snapshot_prefix")
+_MAIN_OUTPUTS = ("model_dir", "snapshot_prefix")
+"""At the top level, these say where the model itself goes."""
 _FOLDER_ENDINGS = ("dir", "directory", "folder", "root", "dump_fields_path")
 
 
@@ -44,47 +47,44 @@ class Output(NamedTuple):
 
 
 def outputs_of(tree: Tree) -> Iterator[Output]:
+    """Every field of a config that names a place to write to."""
     for address, node, parent in paths.walk(tree.root):
-        if (
-            node.children is None
-            and tree.literal(node)[0] in "\"'"
-            and (path := str(tree.value(node)))
-        ):
-            siblings = [child.name for child in parent.children or ()]
-            if _is_written(address, siblings):
-                yield Output(address, path)
+        if node.children is not None or not blocks.is_quoted(tree.literal(node)):
+            continue
+        path = str(tree.value(node))
+        siblings = [child.name for child in parent.children or ()]
+        if path and _is_written(address, siblings):
+            yield Output(address, path)
 
 
 def redirected(tree: Tree, folder: Path) -> tuple[list[Change], list[Path]]:
-    """The changes that keep a trainer's writing inside a folder, and the subfolders that must exist for it."""
+    """The changes that keep a trainer's writing inside a folder, and the subfolders it needs."""
     streams = [address for address, node, _ in paths.walk(tree.root) if node.name in _STREAMS]
     changes = [Change(address, None) for address in streams]
-    needed = []
+    subfolders = []
     for address, path in outputs_of(tree):
-        name = address[-1][0]
         if any(address[: len(stream)] == stream for stream in streams):
             continue
-        if len(address) == 1 and name in _MAIN:
+        name, _ = address[-1]
+        if len(address) == 1 and name in _MAIN_OUTPUTS:
             place = folder / "model"
         else:
-            own = folder / "outputs" / paths.spell(address).replace("[0]", "")
-            needed.append(own)
-            place = (
-                own if name.endswith(_FOLDER_ENDINGS) else own / PurePosixPath(path).name.strip(".")
-            )
+            place = folder / "outputs" / paths.spell(address).replace("[0]", "")
+            subfolders.append(place)
+            if not name.endswith(_FOLDER_ENDINGS):
+                place /= PurePosixPath(path).name.strip(".")
         changes.append(Change(address, quoted(str(place))))
-    return changes, needed
+    return changes, subfolders
 
 
 def _is_written(address: Address, siblings: list[str]) -> bool:
+    """Whether the name of a field, and those around it, mark it as an output."""
     *parents, name = (name for name, _ in address)
-    if _ALWAYS_WRITTEN.fullmatch(name) or _ALWAYS_WRITTEN.fullmatch(
-        ".".join([*parents[-1:], name])
-    ):
+    with_parent = ".".join([*parents[-1:], name])
+    if _ALWAYS_WRITTEN.fullmatch(name) or _ALWAYS_WRITTEN.fullmatch(with_parent):
         return not _READ_BACK.search(name)
-    if not RUN_FOLDER.fullmatch(name) or not all(map(_RUN_MESSAGE.fullmatch, parents)):
+    describes_run = all(_RUN_MESSAGE.fullmatch(parent) for parent in parents)
+    if not describes_run or not RUN_FOLDER.fullmatch(name):
         return False
-    names_data = name.startswith(("train", "eval")) and any(
-        map(DATA_SPLIT_FOLDER.fullmatch, siblings)
-    )
-    return not names_data
+    is_beside_data = any(DATA_SPLIT_FOLDER.fullmatch(sibling) for sibling in siblings)
+    return not (is_beside_data and name.startswith(("train", "eval")))

@@ -1,8 +1,7 @@
-"""A schema: descriptors in a private pool, so that they never collide with the user's own generated code."""
+"""A schema: proto descriptors, in a private pool so that they never collide with the user's."""
 
 import functools
-import importlib.util
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
@@ -10,29 +9,40 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
+from hpo import dialects
 from hpo.config import descriptors
 from hpo.errors import InputError, suggest
 
-TRAINABLE = ("easyrec", "keras", "keras_v2", "zoo")
-"""The schemas whose maths the engine knows."""
-SCHEMAS = (*TRAINABLE, "rewriter", "text")
+TRAINABLE = ("easyrec", "keras", "keras_v2", "zoo")  # SHIM
 
 Message = Any
 """An instance of a class made at run time, whose fields no type checker can know."""
 Descriptor = Any
+"""The descriptor of a message's type."""
+FieldDescriptor = Any
+"""The descriptor of one field."""
 
 
 @dataclass(frozen=True)
 class Schema:
+    """The message types that a config is read against. It can be pickled and sent to a worker.
+
+    Attributes:
+        name: The name of its dialect.
+        files: A serialized descriptor set. It is empty for a config that is read as text alone.
+        message: The type of the config, or of its blocks. With None, the config's fields tell.
+        dialect_reference: The dialect's row of the table, for a process whose table lacks it.
+    """
+
     name: str
-    """One of `SCHEMAS`, or `own`. `text` has no descriptors: it knows what the config's text shows."""
     files: bytes = field(default=b"", repr=False)
     message: str | None = None
-    """The type of the config, or of its blocks. Where it is left out, the config's fields tell."""
+    dialect_reference: str = field(default="", repr=False, compare=False)
 
     @classmethod
     def load(cls, path: Path, message: str | None = None, include: Sequence[Path] = ()) -> Schema:
-        schema = cls("own", descriptors.load(path, include), message)
+        """The user's own schema, from a `.proto`, a descriptor set or a generated `_pb2.py`."""
+        schema = cls(dialects.OWN, descriptors.load(path, include), message)
         try:
             schema.types()
         except TypeError as error:
@@ -41,14 +51,22 @@ class Schema:
             schema.type(message)
         return schema
 
+    @property
+    def dialect(self) -> dialects.Dialect:
+        """All else that is known of this schema."""
+        if self.dialect_reference:
+            dialects.register(self.name, self.dialect_reference)
+        return dialects.named(self.name)
+
     def types(self) -> dict[str, Descriptor]:
-        """Every message by its full name, those of the file that was named first."""
-        return _types(self.files)
+        """Every message type by its full name. Those of the file that was named come first."""
+        return _types_in(self.files)
 
     def type(self, name: str) -> Descriptor:
-        """By its full name, or the end of it."""
-        for full, descriptor in self.types().items():
-            if f".{full}".endswith(f".{name.lstrip('.')}"):
+        """The message type that has this full name, or whose full name ends so."""
+        ending = f".{name.lstrip('.')}"
+        for full_name, descriptor in self.types().items():
+            if f".{full_name}".endswith(ending):
                 return descriptor
         names = [descriptor.name for descriptor in self.types().values()]
         raise InputError(
@@ -57,54 +75,47 @@ class Schema:
 
 
 def new(descriptor: Descriptor) -> Message:
+    """An empty message of this type."""
     return message_factory.GetMessageClass(descriptor)()
 
 
-def schema_name(message: Message) -> str:
-    """Which bundled schema a message comes from. EasyRec's own generated classes count as `easyrec`."""
-    package = message.DESCRIPTOR.file.package
-    return "easyrec" if package == "protos" else str(package).removeprefix("hpo.")
+def schema_name(message: Message) -> str:  # SHIM
+    return dialects.of_message(message).name
 
 
 def named(name: str) -> Schema:
-    if name not in SCHEMAS:
-        raise InputError(f"no schema is called {name}. {suggest(name, SCHEMAS, 'Schemas')}")
-    return Schema(name) if name == "text" else _rewriter() if name == "rewriter" else bundled(name)
+    """The schema that a space file calls by this name. Raises `InputError` if there is none."""
+    if name not in dialects.names():
+        raise dialects.no_such_schema(name)
+    return _schema_of(dialects.named(name))
 
 
 @functools.cache
 def bundled(name: str) -> Schema:
-    return Schema(
-        name,
-        descriptors.load(Path(str(resources.files("hpo.protos") / f"{name}.proto"))),
-        "Optimizer",
-    )
+    """The messages of one of the protos that ship with opt-hpo."""
+    proto = resources.files("hpo.protos") / f"{name}.proto"
+    return Schema(name, descriptors.load(Path(str(proto))))
 
 
 @functools.cache
-def _rewriter() -> Schema:
-    """Of the TensorFlow that is installed, which is not imported for it."""
-    found = importlib.util.find_spec("tensorflow")
-    if not found or not found.origin:
-        raise InputError("rewriter needs TensorFlow. Install it.")
-    generated = Path(found.origin).parent / "core/protobuf/rewriter_config_pb2.py"
-    return Schema("rewriter", descriptors.load(generated), "RewriterConfig")
+def _schema_of(dialect: dialects.Dialect) -> Schema:
+    reference = dialects.reference_of(dialect.name)
+    return Schema(dialect.name, dialect.descriptors(), dialect.block_type, reference)
 
 
 @functools.cache
-def _types(files: bytes) -> dict[str, Descriptor]:
-    def within(messages: Any) -> Iterator[Descriptor]:
-        for message in messages:
-            yield message
-            yield from within(message.nested_types)
-
+def _types_in(descriptor_set: bytes) -> dict[str, Descriptor]:
     pool = descriptor_pool.DescriptorPool()
-    added = [
-        pool.AddSerializedFile(file.SerializeToString())
-        for file in descriptor_pb2.FileDescriptorSet.FromString(files).file
-    ]
+    protos = descriptor_pb2.FileDescriptorSet.FromString(descriptor_set).file
+    files = [pool.AddSerializedFile(proto.SerializeToString()) for proto in protos]
     return {
-        each.full_name: each
-        for file in reversed(added)
-        for each in within(file.message_types_by_name.values())
+        descriptor.full_name: descriptor
+        for file in reversed(files)
+        for descriptor in _with_nested(file.message_types_by_name.values())
     }
+
+
+def _with_nested(types: Iterable[Descriptor]) -> Iterator[Descriptor]:
+    for descriptor in types:
+        yield descriptor
+        yield from _with_nested(descriptor.nested_types)

@@ -7,10 +7,11 @@ from typing import Literal
 from hpo.optim.schedules import Schedule
 
 EVERYTHING = ("wide", "embedding", "dense")
+"""The kinds of variable that a model can have."""
 
 Idle = Literal["lazy", "full", "state"]
-"""What becomes of the embedding rows that a batch does not name. `lazy`: nothing. `full`: they move as with a zero
-gradient. `state`: their slots do, and their weights stay."""
+"""What becomes of the embedding rows that a batch does not name. With `lazy`, nothing does. With
+`full`, they move as with a zero gradient. With `state`, their slots do, and their weights stay."""
 
 
 @dataclass(frozen=True)
@@ -24,24 +25,24 @@ class Update:
     schedule: Schedule
     idle: Idle = "lazy"
     decays_by_rate: bool = False
-    """Whether weight decay is multiplied by the rate, and reaches every row. EasyRec's is not, and does not."""
+    """Whether weight decay is multiplied by the rate and reaches every row, named or not."""
     owns: tuple[str, ...] = EVERYTHING
     """The kinds of variable that it moves."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The maths of a whole config: an update for each optimizer block, and what comes before."""
+
     updates: tuple[Update, ...]
     embedding_multiplier: float = 1.0
     clips: Mapping[str, float] = field(default_factory=dict)
     """Those of `clipvalue`, `clipnorm` and `global_clipnorm` that are on."""
     is_keras_3: bool = False
-    """Keras 3 has its own way with an id that a batch names twice, and with another on each back end."""
+    """Whether an id that a batch names twice is treated as Keras 3 does on this back end."""
 
     @property
     def structure(self) -> tuple[object, ...]:
         """What compiled code depends on. Everything else reaches it as tensors."""
-        return (
-            *((each.rule, each.idle, each.decays_by_rate, each.owns) for each in self.updates),
-            *self.clips,
-        )
+        updates = [(each.rule, each.idle, each.decays_by_rate, each.owns) for each in self.updates]
+        return (*updates, *self.clips)

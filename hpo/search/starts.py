@@ -1,53 +1,66 @@
-"""The configs that a search starts with. `benchmarks/portfolio.py` learns them."""
+"""The configs that a search starts with. `benchmarks/portfolio.py` learns them.
+
+`portfolio.json` has lists of starts for some dialects, each in that dialect's names, and every
+dialect says whose lists it uses. A start's `weight_decay` is the sum over the run, so that it suits
+a run of any length.
+"""
 
 import json
 from importlib import resources
 
-from hpo.config.blocks import family
-from hpo.optim.reading import SPELLINGS
-from hpo.search.features import decay_reach, kind
-from hpo.space.block import Block
-from hpo.space.part import Variant
+from hpo import dialects
+from hpo.search.features import decay_reach
+from hpo.space.block import Variant
+from hpo.space.known_block import KnownBlockSpace
 from hpo.space.space import Settings, Space
 
 
 def starts_of(space: Space) -> list[Settings]:
-    """In order. EasyRec has lists of its own: its weight decay does not fade with the rate, so it bears far less."""
-    if not any(isinstance(block, Block) for block in space.blocks):
+    """The points of a space to try first, in order. There are none where its maths are unknown."""
+    blocks = _known_blocks(space)
+    if not blocks:
         return []
-    lists = json.loads(resources.files("hpo.search").joinpath("portfolio.json").read_text())
-    own = lists.get(space.base.schema.name, lists["keras"])[
-        "embeddings" if space.embeddings else "dense"
-    ]
-    return [point for start in own if (point := placed(start, space))]
+    portfolio = json.loads(resources.files("hpo.search").joinpath("portfolio.json").read_text())
+    starts = portfolio[blocks[0].dialect.portfolio]["embeddings" if space.embeddings else "dense"]
+    points = [placed(start, space) for start in starts]
+    return [point for point in points if point]
 
 
 def placed(start: Settings, space: Space) -> Settings | None:
-    """The space's point for a start, whose weight decay is the sum over the run. None if it has no such optimizer."""
-    blocks = [block for block in space.blocks if isinstance(block, Block)]
+    """The point of a space that is closest to a start, or None if it has no such optimizer."""
     wanted = {
-        b.prefix + name: value
-        for b in blocks
-        for name, value in _spelled(start, b, space.steps).items()
+        block.prefix + name: value
+        for block in _known_blocks(space)
+        for name, value in _translated(start, block, space.steps).items()
     }
     return space.nearest(wanted) if wanted else None
 
 
-def _spelled(start: Settings, block: Block, steps: int) -> Settings:
-    kin = [variant for variant in block.knobs if family(variant[0]) == family(start["optimizer"])]
-    if not kin:
+def _known_blocks(space: Space) -> list[KnownBlockSpace]:
+    return [block for block in space.blocks if isinstance(block, KnownBlockSpace)]
+
+
+def _translated(start: Settings, block: KnownBlockSpace, steps: int) -> Settings:
+    """A start in a block's own names. It is empty where the block lacks the start's family."""
+    source = dialects.with_maths(dialects.named(block.dialect.portfolio))
+    target = block.dialect
+    family = source.optimizers[start["optimizer"]].family
+    curve = source.schedules[start["schedule"]].curve
+    variants = [each for each in block.knobs if target.optimizers[each[0]].family is family]
+    if not variants:
         return {}
 
-    def likeness(variant: Variant) -> tuple[bool, ...]:
-        decays = ("weight_decay" in block.knobs[variant]) == ("weight_decay" in start)
-        return variant[0] == start["optimizer"], decays, kind(variant[1]) == kind(start["schedule"])
+    def likeness(variant: Variant) -> tuple[bool, bool, bool]:
+        optimizer, schedule = variant
+        decays_alike = ("weight_decay" in block.knobs[variant]) == ("weight_decay" in start)
+        falls_alike = target.schedules[schedule].curve is curve
+        return optimizer == start["optimizer"], decays_alike, falls_alike
 
-    optimizer, schedule = max(kin, key=likeness)
-    plain = {SPELLINGS.get(name, name): value for name, value in start.items()}
-    own = {
-        name: plain[key]
-        for name in block.knobs[optimizer, schedule]
-        if (key := SPELLINGS.get(name, name)) in plain
-    }
-    own |= {"optimizer": optimizer, "schedule": schedule}
-    return own | {"weight_decay": start.get("weight_decay", 0) / decay_reach(own, block, steps)}
+    optimizer, schedule = max(variants, key=likeness)
+    by_common_name = {source.common_name(name): value for name, value in start.items()}
+    settings = {"optimizer": optimizer, "schedule": schedule}
+    for name in block.knobs[optimizer, schedule]:
+        if target.common_name(name) in by_common_name:
+            settings[name] = by_common_name[target.common_name(name)]
+    settings["weight_decay"] = start.get("weight_decay", 0) / decay_reach(settings, block, steps)
+    return settings

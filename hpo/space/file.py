@@ -10,10 +10,13 @@ from typing import Any
 
 import yaml
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarbool import ScalarBoolean
 
+from hpo import dialects
 from hpo.config import document
 from hpo.config.document import Config
 from hpo.config.length import PLACEHOLDER_STEPS, Origin, RunLength
@@ -27,12 +30,14 @@ from hpo.space.spec import Spec
 
 MAX_MB = 1
 MAX_VALUES = 100_000
-"""After aliases are expanded."""
+"""The most keys and values that a space file may have, once its aliases are expanded."""
 MAX_DEPTH = 100
 
 _TOO_DEEP = f"it is nested too deeply: the limit is {MAX_DEPTH} levels."
 _TOO_MANY = f"over {MAX_VALUES:,} values once its aliases are expanded."
 NO_STEPS = "the config does not say how many steps a run has. Add that, as steps: 1000."
+
+_FOLDER_NAME = re.compile(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]{0,150}")
 
 _SECTIONS: dict[str, type[spec.Keys]] = {
     "train": spec.Train,
@@ -44,14 +49,19 @@ _SECTIONS: dict[str, type[spec.Keys]] = {
 
 
 class SpaceFile:
-    """
+    """A space file, with the schema, the base config and the run's length that follow from it.
+
     Attributes:
-        spec: The keys, with any overrides from the command line.
+        path: Where it is.
+        folder: The folder that its paths are relative to.
+        spec: Its keys, with any overrides from the command line.
+        name: The name of its study.
     """
 
     def __init__(self, path: Path, text: str | None = None, **overrides: Any) -> None:
-        """`text` stands in for the file's."""
-        self.path, self.folder = path, path.resolve().parent
+        """Reads the file, or `text` in its place. An override that is None is left out."""
+        self.path = path
+        self.folder = path.resolve().parent
         self.text = read_text(path, MAX_MB) if text is None else text
         self._default_config: str | None = None
         with located(path):
@@ -62,7 +72,7 @@ class SpaceFile:
         except ValidationError as error:
             raise self._explained(error, given) from None
         self.name = self.spec.name or path.stem
-        if not re.fullmatch(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]{0,150}", self.name):
+        if not _FOLDER_NAME.fullmatch(self.name):
             with self.at("name"):
                 raise InputError(
                     f"{self.name!r} cannot name a folder. Use no slash, and no dot at the start."
@@ -74,6 +84,7 @@ class SpaceFile:
 
     @property
     def config_path(self) -> Path | None:
+        """Where the base config is, if the file names one."""
         return None if self.spec.config is None else self.folder / self.spec.config
 
     @property
@@ -83,45 +94,40 @@ class SpaceFile:
 
     @cached_property
     def schema(self) -> Schema:
+        """The schema that the file names, or else the one that its way of training suggests."""
         given = self.spec.schema_
-        if (
-            "schema_" not in self.spec.model_fields_set
-            and self.spec.train
-            and self.spec.train.keras
-        ):
-            given = "easyrec" if self._is_spelled_as_easyrec() else "keras"
+        trains_keras_model = self.spec.train and self.spec.train.keras
+        if trains_keras_model and "schema_" not in self.spec.model_fields_set:
+            given = self._schema_for_keras_model()
         with self.at("schema"):
             if isinstance(given, str):
                 return named(given)
-            return Schema.load(
-                self.folder / given.proto,
-                given.message,
-                [self.folder / each for each in given.include],
-            )
+            include = [self.folder / folder for folder in given.include]
+            return Schema.load(self.folder / given.proto, given.message, include)
 
     @cached_property
     def config(self) -> Config:
         """The base config: the one to improve."""
         schema = self.schema
-        with self.at("config"):
-            if schema.name == "text" and not self.config_path:
+        if self.config_path:
+            text = self._config_text
+        elif schema.dialect.needs_config:
+            with self.at("config"):
                 raise InputError(
-                    "it is missing. With schema: text, the config is all there is to go by."
+                    f"it is missing. With schema: {schema.name}, the config is all there is "
+                    "to go by."
                 )
-        text = (
-            self._config_text
-            if self.config_path
-            else self._default_config or document.default(schema)
-        )
+        else:
+            text = self._default_config or schema.dialect.default_config_for(schema)
         with self._in_config():
             return Config(text, schema)
 
     @cached_property
     def length(self) -> RunLength:
         """The length of a run, as far as it is known before the baseline has run."""
-        varies = any(re.search("batch_size|epochs", key) for key in self.spec.search)
+        length_varies = any(re.search("batch_size|epochs", key) for key in self.spec.search)
         with self._in_config():
-            length = RunLength.of(self.config, self.folder, counts_all_rows=varies)
+            length = RunLength.of(self.config, self.folder, counts_all_rows=length_varies)
         with self.at("steps"):
             if self.spec.steps:
                 length = length.given(self.spec.steps)
@@ -142,16 +148,17 @@ class SpaceFile:
             vars(self).pop(cached, None)
 
     def _until_baseline(self, length: RunLength) -> RunLength:
-        """What stands for a length that only the baseline can show. A schema whose maths are unknown does without."""
+        """What stands for a length that only the baseline can show.
+
+        A config whose maths are not known needs none, since no schedule is shaped for it.
+        """
         train = self.spec.train
         baseline_can_show = self.config_path and not (train and train.is_told_steps)
         if self.spec.proxy_steps or (self.config.is_trainable and not baseline_can_show):
             raise InputError(NO_STEPS)
-        return (
-            dataclasses.replace(length, steps=PLACEHOLDER_STEPS)
-            if self.config.is_trainable
-            else length
-        )
+        if self.config.is_trainable:
+            return dataclasses.replace(length, steps=PLACEHOLDER_STEPS)
+        return length
 
     @cached_property
     def _config_text(self) -> str:
@@ -160,50 +167,76 @@ class SpaceFile:
             return read_text(self.config_path, document.MAX_MB)
 
     def _in_config(self) -> AbstractContextManager[None]:
+        """Puts the config's path in front of any `InputError` raised inside."""
         return located(self.config_path or self._where(["schema"]))
 
-    def _is_spelled_as_easyrec(self) -> bool:
-        """Whether the config is EasyRec's. No field of the `keras` schema has any of these names."""
-        if not self.config_path:
-            return False
-        text = self._config_text
-        with self._in_config():
-            fields = Tree(text).root.children or ()
-        return any(field.name.endswith(("_optimizer", "_config")) for field in fields)
+    def _schema_for_keras_model(self) -> str:
+        """Keras's own schema, unless the config has names that show another."""
+        if self.config_path:
+            text = self._config_text
+            with self._in_config():
+                tree = Tree(text)
+            for name in dialects.with_known_maths():
+                if dialects.named(name).has_own_names(tree):
+                    return name
+        return dialects.FOR_KERAS_MODELS
 
     def _where(self, keys: Sequence[str | int]) -> str:
-        inside, line = self._document, ""
+        """The file, the line of the deepest of these keys that it has, and the keys."""
+        section, line = self._document, None
         for key in keys:
-            if not isinstance(inside, dict) or key not in inside:
+            if not isinstance(section, CommentedMap) or key not in section:
                 break
-            if key in (inside.lc.data or ()):  # type: ignore[attr-defined]
-                line = f": line {inside.lc.key(key)[0] + 1}"  # type: ignore[attr-defined]
-            inside = inside[key]
-        return f"{self.path}{line}" + (f": {'.'.join(map(str, keys))}" if keys else "")
+            # A key that comes from a merged alias has no position.
+            if key in (section.lc.data or ()):
+                line = section.lc.key(key)[0] + 1
+            section = section[key]
+        parts = [str(self.path)]
+        if line:
+            parts.append(f"line {line}")
+        if keys:
+            parts.append(".".join(map(str, keys)))
+        return ": ".join(parts)
 
     def _explained(self, error: ValidationError, overrides: dict[str, Any]) -> InputError:
-        fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        """One fault in plain words. An unknown key comes first, as it often causes the others."""
+        faults = error.errors()
+        unknown_keys = [fault for fault in faults if fault["type"] == "extra_forbidden"]
+        fault = (unknown_keys or faults)[0]
         keys = fault["loc"]
-        cause = fault["msg"].removeprefix("Value error, ")
-        if fault["type"] == "extra_forbidden":
-            section = _SECTIONS[str(keys[-2])] if len(keys) > 1 else Spec
-            names = [field.alias or name for name, field in section.model_fields.items()]
-            home = (
-                "It belongs under train. "
-                if section is Spec and keys[-1] in spec.Train.model_fields
-                else ""
-            )
-            cause = f"no such key. {home}{suggest(str(keys[-1]), names, 'Keys')[:-1]}"
-        elif fault["type"] in ("model_type", "dict_type"):
-            cause = f"expected keys and values, not {fault['input']!r:.60}"
-        elif fault["type"] not in ("value_error", "missing"):
-            cause = f"{cause.replace('Input should', 'it should')}, not {fault['input']!r:.60}"
         where = keys[0] if keys and keys[0] in overrides else self._where(keys)
-        return InputError(f"{where}: {cause}.")
+        return InputError(f"{where}: {_cause(fault)}.")
+
+
+def _cause(fault: ErrorDetails) -> str:
+    """What pydantic found wrong, with no full stop at its end."""
+    message = fault["msg"].removeprefix("Value error, ")
+    given = f"{fault['input']!r:.60}"
+    match fault["type"]:
+        case "extra_forbidden":
+            return _no_such_key(fault["loc"])
+        case "model_type" | "dict_type":
+            return f"expected keys and values, not {given}"
+        case "value_error" | "missing":
+            return message
+    return f"{message.replace('Input should', 'it should')}, not {given}"
+
+
+def _no_such_key(keys: Sequence[str | int]) -> str:
+    section = _SECTIONS[str(keys[-2])] if len(keys) > 1 else Spec
+    key = str(keys[-1])
+    names = [field.alias or name for name, field in section.model_fields.items()]
+    hint = suggest(key, names, "Keys").removesuffix(".")
+    if section is Spec and key in spec.Train.model_fields:
+        hint = f"It belongs under train. {hint}"
+    return f"no such key. {hint}"
 
 
 def _require_within_limits(text: str) -> None:
-    """Counts the values with libyaml, in a hundredth of the time that the parser which keeps positions would take."""
+    """Refuses a text with too many values or levels.
+
+    It counts them with libyaml, in a hundredth of the time of the parser that keeps positions.
+    """
     count = 0
     sizes: dict[str | None, int] = {}
     open_collections: list[tuple[str | None, int]] = []
@@ -221,13 +254,14 @@ def _require_within_limits(text: str) -> None:
             if len(open_collections) > MAX_DEPTH:
                 raise InputError(_TOO_DEEP)
     except yaml.YAMLError as error:
-        # Any other fault is left to the other parser, which has no more to read before it than this one had.
+        # Any other fault is left to the other parser, which explains it better. That one has no
+        # more to read before the fault than this one had.
         if "nesting depth" in str(error):
             raise InputError(_TOO_DEEP) from None
 
 
 def _parse(text: str) -> tuple[Any, dict[str, Any]]:
-    """The document with its positions, and as plain values."""
+    """Reads YAML. It gives the document that has positions, and the same as plain values."""
     _require_within_limits(text)
     values_left = MAX_VALUES
 
@@ -242,9 +276,11 @@ def _parse(text: str) -> tuple[Any, dict[str, Any]]:
             return [plain(item) for item in value]
         if isinstance(value, bool | ScalarBoolean):
             return bool(value)
-        return next(
-            (kind(value) for kind in (int, float) if isinstance(value, kind)), value and str(value)
-        )
+        if isinstance(value, int):
+            return int(value)
+        if isinstance(value, float):
+            return float(value)
+        return None if value is None else str(value)
 
     try:
         parsed = YAML().load(text)
@@ -257,7 +293,8 @@ def _parse(text: str) -> tuple[Any, dict[str, Any]]:
         where = f"line {mark.line + 1}: " if mark else ""
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]
         raise InputError(
-            f"{where}not valid YAML: {problem}. Indent with spaces, and quote text that has : or {{."
+            f"{where}not valid YAML: {problem}. "
+            "Indent with spaces, and quote text that has : or {."
         ) from None
     if not isinstance(keys, dict):
         raise InputError("expected a space file, with keys such as config, train and trials.")

@@ -9,10 +9,14 @@ from hpo.space.space import Space
 
 
 def params_of(space: Space, settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The parameters and distributions that `Space.suggest` would have used. None for a point outside the space."""
+    """The parameters and distributions that `Space.suggest` would have used for these settings.
+
+    Both are empty for a point outside the space.
+    """
     params: dict[str, Any] = {}
     distributions: dict[str, Any] = {}
-    for name, knob in (space.knobs_of(settings) or {}).items():
+    knobs = space.knobs_of(settings) or {}
+    for name, knob in knobs.items():
         trial = optuna.trial.FixedTrial(knob.domain.params(knob.name, settings[name]))
         knob.domain.suggest(trial, knob.name)
         params |= trial.params

@@ -1,7 +1,6 @@
 """The search space: which settings a trial may have, and the config that they make."""
 
 import itertools
-import math
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -14,63 +13,58 @@ from hpo.config.edit import Change
 from hpo.config.length import Origin, RunLength
 from hpo.config.paths import Address
 from hpo.errors import InputError, suggest
+from hpo.optim import shapes
 from hpo.optim.lowering import plan_of
-from hpo.space import fields, shapes
-from hpo.space.block import MULTIPLIER, Block
-from hpo.space.domains import Choice, Domain, Knob, Value
+from hpo.space import fields
+from hpo.space.block import BlockSpace
+from hpo.space.domains import Domain, Knob, Value
 from hpo.space.file import NO_STEPS, SpaceFile
-from hpo.space.foreign import Foreign
-from hpo.space.part import Part
+from hpo.space.generic_block import GenericBlockSpace
+from hpo.space.known_block import KnownBlockSpace
 
 Settings = dict[str, Value]
-"""One point of a space, by the names of `search`: optimizer, schedule, learning_rate, beta1 and so on."""
+"""One point of a space, by the names of `search`: optimizer, schedule, learning_rate and so on."""
+
+_SHORTENS_RUN = re.compile("batch|accum|iter_size")
+_LENGTHENS_RUN = re.compile("epoch|patience")
+"""The names of fields whose higher values make a run shorter, and longer."""
 
 
 class Space:
-    """
+    """A search space, derived from the schema and the base config, and narrowed by `search`.
+
     Attributes:
+        file: The space file.
         base: The config to improve.
         length: The length of a run of the base config, and where that is known from.
         steps: That length in steps. It is 0 where it is not known, and the schema can do without.
+        embeddings: Whether the model has any, or None where that is not known.
+        blocks: The space of each optimizer block that is tuned.
+        fields: The other fields that are searched, by their keys in `search`.
     """
 
     def __init__(
         self, file: SpaceFile, embeddings: bool | None = None, length: RunLength | None = None
     ) -> None:
-        """`embeddings` says whether the model has any, where the runner knows. `length` replaces the file's."""
+        """`embeddings` is what the trainer knows of the model. `length` replaces the file's."""
         self.file = file
-        self.base, self.length = file.config, length or file.length
+        self.base = file.config
+        self.length = length or file.length
         self.steps = self.length.steps
         self.embeddings = True if embeddings is None and self.base.model_class else embeddings
-        self.blocks = list(
-            self._known_blocks() if self.base.is_trainable else self._foreign_blocks()
-        )
+        block_spaces = self._known_blocks() if self.base.is_trainable else self._generic_blocks()
+        self.blocks = list(block_spaces)
         self._batch_size_address = blocks.batch_size_address(self.base.tree)
         self._epochs_address = blocks.epochs_address(self.base.tree)
         self.fields: dict[str, fields.Field] = {}
         for key in file.spec.search:
-            if not any(key in block.used for block in self.blocks):
+            if not any(key in block.used_keys for block in self.blocks):
                 with file.at("search", key):
                     self._add_field(key)
         with file.at("search"):
-            if not any(self.knobs()):
-                names = [
-                    name
-                    for block in self.blocks
-                    if isinstance(block, Foreign)
-                    for name in block.candidates
-                ]
-                hint = (
-                    f" No field has a known role. {suggest('', names, 'Candidates')}"
-                    if self.blocks
-                    else ""
-                )
-                raise InputError(
-                    f"there is nothing to search. Tune a block, or name a field.{hint}"
-                )
+            self._require_a_knob()
             for block in self.blocks:
-                if isinstance(block, Block):
-                    self._try_extremes(block)
+                block.check_entries()
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Space:
@@ -78,7 +72,10 @@ class Space:
         return cls(SpaceFile(Path(path)))
 
     def with_length(self, length: RunLength) -> Space:
+        """The same space for runs of another length."""
         return Space(self.file, self.embeddings, length)
+
+    # Points of the space.
 
     def suggest(self, trial: Any) -> Config:
         """Draws a config from an Optuna trial, with whichever sampler its study has."""
@@ -88,20 +85,37 @@ class Space:
         return self.config(self.draw(lambda _, knob: knob.domain.suggest(trial, knob.name)))
 
     def draw(self, choose: Callable[[str, Knob], Value]) -> Settings:
-        """Asks for each setting that the earlier answers call for."""
-        settings = {
-            name: value for block in self.blocks for name, value in block.draw(choose).items()
-        }
-        return settings | {key: choose(key, field.knob) for key, field in self.fields.items()}
+        """Asks `choose` for each setting that the earlier answers call for."""
+        settings: Settings = {}
+        for block in self.blocks:
+            settings |= block.draw(choose)
+        for key, field in self.fields.items():
+            settings[key] = choose(key, field.knob)
+        return settings
 
     def random(self, rng: Any) -> Settings:
+        """A uniform draw, from a generator that has `random()`."""
         return self.draw(lambda _, knob: knob.domain.at(rng.random()))
 
     def nearest(self, wanted: Mapping[str, Value]) -> Settings:
-        """The point of this space that is closest to some settings."""
-        return self.draw(
-            lambda name, knob: knob.domain.nearest(wanted[name]) if name in wanted else knob.usual
-        )
+        """The point that is closest to some settings. Those left out get their usual values."""
+
+        def closest(name: str, knob: Knob) -> Value:
+            return knob.domain.nearest(wanted[name]) if name in wanted else knob.usual
+
+        return self.draw(closest)
+
+    def baseline(self) -> Settings:
+        """The base config as settings. They may lie outside the space."""
+        settings: Settings = {}
+        for block in self.blocks:
+            # Where its optimizer or schedule is not searched, only its rate is a setting.
+            knob_names = block.knobs.get(block.variant(block.baseline), ["learning_rate"])
+            for name in [*block.decision_names(), *knob_names]:
+                settings[block.prefix + name] = block.baseline[name]
+        return settings | {key: field.baseline for key, field in self.fields.items()}
+
+    # Knobs.
 
     def knobs_of(self, settings: Mapping[str, Value]) -> dict[str, Knob] | None:
         """The knob behind each setting, or None for settings that lie outside this space."""
@@ -111,183 +125,180 @@ class Space:
             knobs[name] = knob
             return settings[name] if settings.get(name) in knob.domain else knob.usual
 
-        return knobs if self.draw(note) == settings else None
+        redrawn = self.draw(note)
+        return knobs if redrawn == settings else None
 
     def knobs(self) -> Iterator[tuple[str, Knob]]:
         """Every knob once, with the name of its setting."""
         for block in self.blocks:
             yield from block.every_knob()
-        yield from ((key, field.knob) for key, field in self.fields.items())
+        for key, field in self.fields.items():
+            yield key, field.knob
 
     def ranges(self) -> list[tuple[str, Domain]]:
         """Each knob's name and domain: all that tells one search from another."""
         return [(knob.name, knob.domain) for _, knob in self.knobs()]
 
-    def steps_of(self, settings: Mapping[str, Value]) -> int:
-        """The length of a trial. Where epochs bound a run, it depends on the batch size and on their number."""
-        batch_size = self._value_at(self._batch_size_address, settings, self.length.batch_size)
-        epochs = self._value_at(self._epochs_address, settings, self.length.epochs)
-        return self.length.steps_with(batch_size, epochs)
-
-    def share_of_usual_length(self, settings: Mapping[str, Value]) -> float:
-        """The least share of the baseline's length that a trial with these settings may rightly have."""
-        shares = [1.0]
-        for key, field in self.fields.items():
-            name, value, usual = field.addresses[0][-1][0], settings[key], field.baseline
-            if (
-                isinstance(value, int | float)
-                and isinstance(usual, int | float)
-                and value > 0
-                and usual > 0
-            ):
-                if re.search("batch|accum|iter_size", name):
-                    shares.append(usual / value)
-                elif re.search("epoch|patience", name):
-                    shares.append(value / usual)
-        return math.prod(min(share, 1.0) for share in shares)
-
-    def baseline(self) -> Settings:
-        """The base config as settings. They may lie outside the space."""
-        settings: Settings = {}
-        for block in self.blocks:
-            names = [name for name, _ in block.forks.values()]
-            names += block.knobs.get(block.variant(block.baseline), ["learning_rate"])
-            settings |= {block.prefix + name: block.baseline[name] for name in names}
-        return settings | {key: field.baseline for key, field in self.fields.items()}
+    # From settings to a trial.
 
     def changes(self, settings: Mapping[str, Value]) -> list[Change]:
-        changes = [
-            change for key, field in self.fields.items() for change in field.changes(settings[key])
-        ]
+        """The changes to the base config that give it these settings."""
+        changes: list[Change] = []
+        for key, field in self.fields.items():
+            changes += field.changes(settings[key])
         steps = self.steps_of(settings)
-        return changes + [
-            change for block in self.blocks for change in block.changes(block.own(settings), steps)
-        ]
+        for block in self.blocks:
+            changes += block.changes(block.own(settings), steps)
+        return changes
 
     def config(self, settings: Mapping[str, Value]) -> Config:
+        """The base config with these settings. Raises `InputError` if it could not train."""
         with self.file.at("search"):
             config = self.base.changed(self.changes(settings))
             if config.is_trainable:
                 plan_of(config, self.steps_of(settings))
         return config
 
-    def _value_at(self, address: Address | None, settings: Mapping[str, Value], usual: int) -> int:
-        """A trial's value of a field that decides its length, or the usual one where the field is not searched."""
+    def steps_of(self, settings: Mapping[str, Value]) -> int:
+        """The length of a trial. Where epochs bound a run, they and the batch size decide it."""
+        batch_size = self._count_at(self._batch_size_address, settings, self.length.batch_size)
+        epochs = self._count_at(self._epochs_address, settings, self.length.epochs)
+        return self.length.steps_with(batch_size, epochs)
+
+    def share_of_usual_length(self, settings: Mapping[str, Value]) -> float:
+        """The least share of the baseline's length that a trial with these settings may have."""
+        share = 1.0
+        for key, field in self.fields.items():
+            value, usual = settings[key], field.baseline
+            if not _is_positive_number(value) or not _is_positive_number(usual):
+                continue
+            name, _ = field.addresses[0][-1]
+            if _SHORTENS_RUN.search(name):
+                share *= min(usual / value, 1.0)
+            elif _LENGTHENS_RUN.search(name):
+                share *= min(value / usual, 1.0)
+        return share
+
+    def _count_at(self, address: Address | None, settings: Mapping[str, Value], usual: int) -> int:
+        """A trial's value of a field that decides its length, or `usual` if it is not searched."""
         for key, field in self.fields.items():
             if address and any(fields.overlap(address, own) for own in field.addresses):
                 return int(settings[key])
         return usual
 
-    def _known_blocks(self) -> Iterator[Part]:
-        places, wanted = self.base.addresses, self._wanted()
-        with self.file.at("block"):
-            for address in wanted:
-                if not any(
-                    len(at) == len(address) and fields.overlap(at, address) for at in places
-                ):
-                    listed = ", ".join(map(paths.spell, places)) or "the whole file"
-                    raise InputError(
-                        f"{paths.spell(address)} is not an optimizer block. The blocks are: {listed}."
-                    )
-        for index, update in enumerate(plan_of(self.base, self.steps).updates):
-            is_wanted = any(fields.overlap(places[index], address) for address in wanted)
-            if is_wanted and (self.embeddings is not False or "dense" in update.owns):
-                prefix = f"optimizer_config[{index}]." if len(places) > 1 else ""
-                embeddings = self.embeddings if update.owns != ("dense",) else False
-                yield Block(self.file, self.base, index, self.steps, prefix, embeddings)
+    # Building the space.
 
-    def _foreign_blocks(self) -> Iterator[Part]:
-        wanted = self._wanted()
-        levels = zip(*(address[:-1] for address in wanted), strict=False)
-        shared = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, levels)))
-        for address in wanted:
-            with self.file.at("block"):
-                nodes = paths.nodes_at(self.base.tree.root, address)
-                if len(nodes) > 1 or nodes[0].children is None:
-                    raise InputError(
-                        f"{paths.spell(address)} is not one message. Name one, with its index if need be."
-                    )
-            prefix = f"{paths.spell(address[shared:])}." if len(wanted) > 1 else ""
-            yield Foreign(self.file, self.base, address, self.steps, prefix)
-
-    def _wanted(self) -> list[Address]:
-        if self.file.spec.block is None:
+    def _tuned_addresses(self) -> list[Address]:
+        """The blocks that the space file's `block` names, or else all of them."""
+        block_paths = self.file.spec.block
+        if block_paths is None:
             return self.base.addresses
         with self.file.at("block"):
-            return list(
-                dict.fromkeys(
-                    at
-                    for path in self.file.spec.block
-                    for at in paths.resolve(self.base.tree, path)
-                )
-            )
+            resolved = [paths.resolve(self.base.tree, path) for path in block_paths]
+        return list(dict.fromkeys(itertools.chain.from_iterable(resolved)))
+
+    def _known_blocks(self) -> Iterator[BlockSpace]:
+        """The tuned blocks of a config whose maths are known, less any that would move nothing."""
+        addresses, tuned = self.base.addresses, self._tuned_addresses()
+        for wanted in tuned:
+            if not any(fields.is_same(address, wanted) for address in addresses):
+                listed = ", ".join(map(paths.spell, addresses)) or "the whole file"
+                with self.file.at("block"):
+                    raise InputError(
+                        f"{paths.spell(wanted)} is not an optimizer block. "
+                        f"The blocks are: {listed}."
+                    )
+        for index, update in enumerate(plan_of(self.base, self.steps).updates):
+            address = addresses[index]
+            is_tuned = any(fields.overlap(address, wanted) for wanted in tuned)
+            moves_nothing = self.embeddings is False and "dense" not in update.owns
+            if is_tuned and not moves_nothing:
+                prefix = f"{paths.spell(address[-1:])}." if len(addresses) > 1 else ""
+                embeddings = False if update.owns == ("dense",) else self.embeddings
+                yield KnownBlockSpace(self.file, self.base, index, self.steps, prefix, embeddings)
+
+    def _generic_blocks(self) -> Iterator[BlockSpace]:
+        """The tuned blocks of any other config. A prefix has the part of a path that differs."""
+        tuned = self._tuned_addresses()
+        shared_depth = _shared_depth([address[:-1] for address in tuned])
+        for address in tuned:
+            nodes = paths.nodes_at(self.base.tree.root, address)
+            if len(nodes) > 1 or nodes[0].children is None:
+                with self.file.at("block"):
+                    raise InputError(
+                        f"{paths.spell(address)} is not one message. "
+                        "Name one, with its index if need be."
+                    )
+            prefix = f"{paths.spell(address[shared_depth:])}." if len(tuned) > 1 else ""
+            yield GenericBlockSpace(self.file, self.base, address, self.steps, prefix)
 
     def _add_field(self, key: str) -> None:
-        top = {node.name for node in self.base.tree.root.children or ()}
-        first = key.replace("[", ".").split(".")[0].strip()
-        is_setting = any(key.startswith(block.prefix) for block in self.blocks if block.prefix)
-        if key != fields.CLIPPING and (
-            first not in top or (self.base.is_bare and self.blocks) or is_setting
-        ):
-            raise self._unknown(key, top)
-        train, tuned = self.file.spec.train, [block.address for block in self.blocks]
+        """Adds a key of `search` that no block has used, as the path of another field."""
+        if not self._may_be_path(key):
+            raise self._unknown_key(key)
+        train = self.file.spec.train
         field = fields.field_of(
             key,
             self.file.spec.search[key],
             self.base,
-            tuned,
-            not train or train.can.reads_whole_config,
+            tuned=[block.address for block in self.blocks],
+            is_config_read=not train or train.can.reads_whole_config,
         )
-        for other, taken in self.fields.items():
-            if any(
-                itertools.starmap(
-                    fields.overlap, itertools.product(field.addresses, taken.addresses)
-                )
-            ):
-                raise InputError(f"{other} names the same field. Keep one of them.")
+        for other_key, other in self.fields.items():
+            pairs = itertools.product(field.addresses, other.addresses)
+            if any(fields.overlap(address, other_address) for address, other_address in pairs):
+                raise InputError(f"{other_key} names the same field. Keep one of them.")
         self.fields[key] = field
 
-    def _unknown(self, key: str, top: set[str]) -> InputError:
-        names = [name for block in self.blocks for name in block.names()]
-        name = key.rpartition(".")[2]
-        if name in shapes.PEAK_FIELDS:
+    def _may_be_path(self, key: str) -> bool:
+        """Whether a key of `search` could name a field outside the tuned blocks."""
+        if key == self.base.dialect.clipping_field:
+            return True
+        if self.base.is_bare and self.blocks:
+            return False
+        if any(block.prefix and key.startswith(block.prefix) for block in self.blocks):
+            return False
+        first_name = re.split(r"[.\[]", key)[0].strip()
+        return first_name in blocks.top_names(self.base.tree)
+
+    def _unknown_key(self, key: str) -> InputError:
+        """The error for a key of `search` that is neither a setting in use nor a path."""
+        setting_names = [name for block in self.blocks for name in block.names()]
+        _, _, last_name = key.rpartition(".")
+        _, _, without_prefix = key.rpartition("].")
+        if last_name in shapes.PEAK_FIELDS:
             return InputError(
                 "call it learning_rate: that is the schedule's peak, whichever field holds it."
             )
-        if key.rpartition("].")[2] in names:
-            why = "the model has no embeddings, or " if name == MULTIPLIER else ""
+        if without_prefix in setting_names:
+            is_multiplier = last_name == self.base.dialect.embedding_multiplier
+            other_cause = "the model has no embeddings, or " if is_multiplier else ""
             return InputError(
-                f"it applies to nothing: {why}no optimizer or schedule that is searched has it, or another entry "
-                "overrides it. Remove it, or add one that has it."
+                f"it applies to nothing: {other_cause}no optimizer or schedule that is searched "
+                "has it, or another entry overrides it. Remove it, or add one that has it."
             )
-        return InputError(
-            f"no such setting or field. {suggest(key, [*names, *sorted(top)], 'Names')}"
-        )
+        names = [*setting_names, *sorted(blocks.top_names(self.base.tree))]
+        return InputError(f"no such setting or field. {suggest(key, names, 'Names')}")
 
-    def _try_extremes(self, block: Block) -> None:
-        """Derived ranges are valid throughout. The user's are tried at their ends, so that no trial fails later."""
-        for (optimizer, schedule), knobs in block.knobs.items():
-            if not any(knob.is_given for knob in knobs.values()):
-                continue
-            usual = {name: knob.usual for name, knob in knobs.items()}
-            ends = {name: _ends(knob) for name, knob in knobs.items()}
-            joint = block.joint(schedule) & knobs.keys()
-            corners = [
-                dict(zip(joint, at, strict=True))
-                for at in itertools.product(*(ends[n] for n in joint))
-            ]
-            corners += [
-                {name: end}
-                for name in knobs.keys() - joint
-                if knobs[name].is_given
-                for end in ends[name]
-            ]
-            for corner in corners:
-                settings = {"optimizer": optimizer, "schedule": schedule} | usual | corner
-                plan_of(block.message(settings, self.steps), self.steps)
+    def _require_a_knob(self) -> None:
+        if any(self.knobs()):
+            return
+        message = "there is nothing to search. Tune a block, or name a field."
+        if self.blocks:
+            candidates = [name for block in self.blocks for name in block.candidates]
+            message += f" No field has a known role. {suggest('', candidates, 'Candidates')}"
+        raise InputError(message)
 
 
-def _ends(knob: Knob) -> set[Value]:
-    if isinstance(knob.domain, Choice):
-        return {min(knob.domain.values), max(knob.domain.values)}
-    return {0 if knob.domain.off else knob.domain.low, knob.domain.high}
+def _is_positive_number(value: Value) -> bool:
+    return isinstance(value, int | float) and value > 0
+
+
+def _shared_depth(addresses: list[Address]) -> int:
+    """How many steps all of these addresses start with."""
+    depth = 0
+    for steps in zip(*addresses, strict=False):
+        if len(set(steps)) > 1:
+            break
+        depth += 1
+    return depth
