@@ -77,7 +77,7 @@ class RunLength:
         return dataclasses.replace(length, steps=steps, origin=Origin.ROWS, rows=all_rows)
 
     def given(self, steps: int) -> RunLength:
-        """The length with the space file's `steps`. Raises `InputError` if the config forbids it."""
+        """The length with the space file's `steps`. Raises `InputError` if it cannot hold."""
         may_end_sooner = self.epochs and steps < self.steps
         if self.steps and steps != self.steps and not may_end_sooner:
             raise InputError(

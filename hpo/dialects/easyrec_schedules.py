@@ -56,7 +56,8 @@ def _burnin_rate(builder: ScheduleBuilder) -> float:
 
 
 def _decay_factor(builder: ScheduleBuilder) -> float:
-    return shapes.factor_per_period(builder, builder["burnin_steps"])
+    ratio = builder.setting("final_ratio")
+    return shapes.rounded(ratio ** (1 / shapes.periods_passed(builder, builder["burnin_steps"])))
 
 
 _EXPONENTIAL = ScheduleSpec(
@@ -186,7 +187,9 @@ _COSINE = ScheduleSpec(
         "learning_rate_base": shapes.peak,
         "total_steps": _cosine_steps,
         "warmup_learning_rate": shapes.warmup_rate,
-        "warmup_steps": lambda builder: shapes.warmup_steps(builder, max(builder["total_steps"], 1)),
+        "warmup_steps": lambda builder: shapes.warmup_steps(
+            builder, max(builder["total_steps"], 1)
+        ),
         "hold_base_rate_steps": _cosine_hold_steps,
     },
     _cosine_faults,

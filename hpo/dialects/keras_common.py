@@ -99,10 +99,14 @@ def exponential_decay(
     return initial_learning_rate * xp.power(decay_rate, periods(xp, s, decay_steps, staircase))
 
 
+def _factor_per_period(builder: ScheduleBuilder) -> float:
+    return shapes.rounded(builder.setting("final_ratio") ** (1 / shapes.periods_passed(builder)))
+
+
 EXPONENTIAL = ScheduleSpec(
     exponential_decay,
     shapes.exponential_curve,
-    {"initial_learning_rate": shapes.peak, **STAIRS, "decay_rate": shapes.factor_per_period},
+    {"initial_learning_rate": shapes.peak, **STAIRS, "decay_rate": _factor_per_period},
 )
 
 

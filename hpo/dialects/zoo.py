@@ -73,8 +73,9 @@ def poly_epoch_decay(
 
 def _poly_epoch_rate(builder: ScheduleBuilder) -> float:
     """The `lr` at which the first epoch trains at the peak."""
+    peak = builder.peak
     left_in_first_epoch = 1 - 1 / max(builder["max_epochs"], 2)
-    return shapes.rounded(builder.peak / left_in_first_epoch ** builder["power"])
+    return shapes.rounded(peak / left_in_first_epoch ** builder["power"])
 
 
 def _max_epochs(builder: ScheduleBuilder) -> int:

@@ -46,7 +46,8 @@ MEASURED_STEPS = 20_000
 """The most steps at which a schedule is evaluated to find its shape."""
 
 type Recipe = Mapping[str, Callable[[ScheduleBuilder], Any]]
-"""For each field of a schedule's message, a function that gives its value."""
+"""For each field of a schedule's message, a function that gives its value. The order in which a
+recipe asks for settings is the order of the knobs, and a stored study holds a hash of that."""
 
 
 class ScheduleBuilder:
@@ -139,11 +140,6 @@ def periods_passed(builder: ScheduleBuilder, start: int = 0) -> float:
     if builder["staircase"]:
         passed = math.floor(passed)
     return float(max(passed, 1))
-
-
-def factor_per_period(builder: ScheduleBuilder, start: int = 0) -> float:
-    """What an exponential decay multiplies the rate by in each period."""
-    return rounded(builder.setting("final_ratio") ** (1 / periods_passed(builder, start)))
 
 
 def two_drops(builder: ScheduleBuilder, start: int) -> list[tuple[int, float]]:

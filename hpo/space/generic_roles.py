@@ -90,12 +90,11 @@ def _steps_range(name: str, steps: float, schedule_steps: int) -> Range | None:
     half_schedule = schedule_steps // 2
     if half_schedule or _WARMUP.fullmatch(name):
         longest = min(longest, half_schedule)
+    shortest = steps // SHARE_REACH
     if longest < steps:
         # The config's own value is too long for the run, so the range reaches further down.
-        low = (longest or steps) // SHARE_REACH**2
-    else:
-        low = steps // SHARE_REACH
-    low, high = max(int(low), 1), int(max(longest, steps))
+        shortest = (longest or steps) // SHARE_REACH**2
+    low, high = max(int(shortest), 1), int(max(longest, steps))
     return Range(low, high, whole=True) if low < high else None
 
 

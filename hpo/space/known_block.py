@@ -53,7 +53,9 @@ class KnownBlockSpace(BlockSpace):
             for name, member in self._optimizers.items()
         }
         self._block_fields = [
-            name for name in _scalars(self._base.DESCRIPTOR) if name not in self.dialect.inert_fields
+            name
+            for name in _scalars(self._base.DESCRIPTOR)
+            if name not in self.dialect.inert_fields
         ]
         self.baseline = self._settings_of_base()
         self._add_variants()

@@ -113,7 +113,8 @@ class Alternatives:
 
 def _carried_over(field: FieldDescriptor, old: Entry) -> Entry | None:
     """The message of the old member that has this field's type, such as its schedule."""
-    for entry in old.value:
+    entries: list[Entry] = old.value
+    for entry in entries:
         if entry.is_message and entry.field and entry.field.message_type is field.message_type:
             return replace(entry, name=field.name, field=field)
     return None

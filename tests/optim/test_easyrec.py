@@ -3,9 +3,8 @@ import pytest
 from support import block, cases
 
 import hpo
-from hpo.optim.easyrec import schedule_of
 from hpo.optim.lint import dead_settings
-from hpo.optim.lowering import plan_of
+from hpo.optim.lowering import plan_of, schedule_of
 from hpo.optim.rescale import shortened
 
 
