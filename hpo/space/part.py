@@ -1,0 +1,3 @@
+from hpo.space.block import BlockSpace
+
+Part = BlockSpace  # SHIM
