@@ -1,4 +1,7 @@
-"""Kills coordinators and workers at random, and checks that nothing is lost: python benchmarks/faults.py [KILLS]"""
+"""Kills coordinators and workers at random, and checks that nothing is lost.
+
+Usage: python benchmarks/faults.py [KILLS]
+"""
 
 import contextlib
 import os
@@ -21,58 +24,84 @@ def objective(trial):
     time.sleep(0.02)
     return float(trial.dir.name)
 """
+SPACE = """
+steps: 9
+train: {python: train.py:objective}
+workers: 2
+confirm: false
+sampler: random
+"""
 RUN = [sys.executable, "-m", "hpo", "run", "space.yaml"]
+STUDY = Path("studies/space")
+KILLS_PER_RUN = 2
+"""A worker, and then the coordinator."""
 
 
 def finished():
-    return (
-        {r.number: r.value for r in Store(Path("studies/space")).finished}
-        if Path("studies/space").exists()
-        else {}
-    )
+    """The value of each finished trial, by its number."""
+    if not STUDY.exists():
+        return {}
+    return {record.number: record.value for record in Store(STUDY).finished}
 
 
 def began():
+    """The numbers of the trials that have begun, once for each time that they did."""
     return [int(name) for name in Path("began").read_text().split()]
 
 
 def left_behind(folder):
+    """The other processes that work in this folder."""
     return [
-        p
-        for p in psutil.process_iter(["cwd", "status"])
-        if p.info["cwd"] == folder and p.pid != os.getpid()
+        process
+        for process in psutil.process_iter(["cwd", "status"])
+        if process.info["cwd"] == folder and process.pid != os.getpid()
     ]
 
 
-with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-    Path("train.py").write_text(OBJECTIVE)
-    Path("space.yaml").write_text(
-        "{steps: 9, train: {python: train.py:objective}, workers: 2, confirm: false, sampler: random}"
-    )
-    Path("began").touch()
-    rng, kills, done = random.Random(0), int(sys.argv[1]) if len(sys.argv) > 1 else 100, {}
-    for kill in range(0, kills, 2):
-        before = len(began())
-        with psutil.Popen(
-            [*RUN, "--trials", "100000"], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
-        ) as run:
-            # One run in four is killed as it starts. In the others a worker goes first.
-            while kill % 8 and len(began()) == before:
+def run_and_kill(rng, during_start):
+    """Resumes the study and kills it, either as it starts or once a new trial has begun."""
+    count_before = len(began())
+    command = [*RUN, "--trials", "100000"]
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as run:
+        if during_start:
+            time.sleep(rng.uniform(0, 0.8))
+        else:
+            while len(began()) == count_before:
                 assert run.poll() is None, run.stderr.read()
                 time.sleep(0.01)
-            time.sleep(rng.uniform(0, 0.1 if kill % 8 else 0.8))
-            for victim in [*rng.sample(run.children(), min(len(run.children()), 1)), run]:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    victim.kill()
-                time.sleep(rng.uniform(0, 0.1))
-        assert not psutil.wait_procs(left_behind(folder), timeout=5)[1] or not left_behind(
-            folder
-        ), "a process was left"
-        assert not set(began()[before:]) & done.keys(), "a finished trial ran again"
-        assert done.items() <= (done := finished()).items(), "a finished trial was lost"
+            time.sleep(rng.uniform(0, 0.1))
+        workers = run.children()
+        victims = [rng.choice(workers), run] if workers else [run]
+        for victim in victims:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                victim.kill()
+            time.sleep(rng.uniform(0, 0.1))
+
+
+def check(folder, kills):
+    """Kills the study again and again, and then lets it finish."""
+    Path("train.py").write_text(OBJECTIVE)
+    Path("space.yaml").write_text(SPACE)
+    Path("began").touch()
+    rng = random.Random(0)
+    for index, _ in enumerate(range(0, kills, KILLS_PER_RUN)):
+        count_before = len(began())
+        finished_before = finished()
+        run_and_kill(rng, during_start=index % 4 == 0)
+
+        _, still_alive = psutil.wait_procs(left_behind(folder), timeout=5)
+        assert not still_alive or not left_behind(folder), "a process was left"
+        began_in_this_run = set(began()[count_before:])
+        assert began_in_this_run.isdisjoint(finished_before), "a finished trial ran again"
+        assert finished_before.items() <= finished().items(), "a finished trial was lost"
+
     total = max(began()) + 5
     subprocess.run([*RUN, "--trials", str(total)], check=True, capture_output=True)
-    assert finished() == {number: number for number in range(total)}, (
-        "an interrupted trial did not run again"
-    )
+    expected = {number: number for number in range(total)}
+    assert finished() == expected, "an interrupted trial did not run again"
     print(f"{kills} kills, {total} trials: none lost or repeated, and no process left behind.")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        check(folder, kills=int(sys.argv[1]) if len(sys.argv) > 1 else 100)

@@ -1,9 +1,13 @@
-"""Learns hpo/search/portfolio.json, the configs that a search starts with: python benchmarks/portfolio.py
+"""Learns hpo/search/portfolio.json, the configs that a search starts with.
 
-Candidates are the best trials of a search on each practice task, and a plain grid. Each then trains on every practice
-task. The list is chosen greedily: each entry is the one that most lowers the regret left after those before it.
+Usage: python benchmarks/portfolio.py
+
+The candidates are the best trials of a search on each practice task, and a plain grid. Each then
+trains on every practice task. The list is chosen greedily: each entry is the one that most lowers
+the regret that is left after those before it.
 """
 
+import itertools
 import json
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -17,85 +21,99 @@ from hpo.config.blocks import family
 from hpo.search.features import decay_reach
 from hpo.search.starts import placed
 
-LENGTH, SEARCHED = 6, 24
+LENGTH = 6
+TRIALS_OF_A_SEARCH = 24
 FILE = HERE.parent / "hpo/search/portfolio.json"
 OPTIMIZERS = {"easyrec": ["adamw", "momentumw", "adagrad"], "keras": ["adamw", "sgd", "adagrad"]}
 """A start with another rule would cost every study one more compilation."""
 DECAYS = {"easyrec": (0.01, 0.15, 1), "keras": (0.2, 2, 10)}
+RELATIVE_GAP_CAP = 30
+WORST_REGRET = 5.0
+"""A little above the regret of a candidate at the cap."""
+MEAN_WEIGHT = 0.1
+"""How much a candidate's plain mean counts, so that one which suits a task by luck does not win."""
 
 
 def grid(schema):
+    """Candidates with cosine decay: four rates for each optimizer, and a few of its own numbers."""
     adam, momentum, adagrad = OPTIMIZERS[schema]
     decays = [{"weight_decay": total} for total in DECAYS[schema]]
-    return [
-        {"optimizer": optimizer, "schedule": "cosine_decay", "learning_rate": rate, "warmup": 0.05}
-        | more
-        for optimizer, rates, others in [
-            (adam, (0.001, 0.003, 0.01, 0.03), decays),
-            (momentum, (0.01, 0.03, 0.1, 0.3), decays),
-            (
-                adagrad,
-                (0.03, 0.1, 0.3, 1.0),
-                [{"initial_accumulator_value": value} for value in (0.001, 0.1)],
-            ),
-        ]
-        for rate in rates
-        for more in others
+    accumulators = [{"initial_accumulator_value": value} for value in (0.001, 0.1)]
+    axes = [
+        (adam, (0.001, 0.003, 0.01, 0.03), decays),
+        (momentum, (0.01, 0.03, 0.1, 0.3), decays),
+        (adagrad, (0.03, 0.1, 0.3, 1.0), accumulators),
     ]
+    candidates = []
+    for optimizer, rates, own_numbers in axes:
+        for rate, numbers in itertools.product(rates, own_numbers):
+            kind = {"optimizer": optimizer, "schedule": "cosine_decay"}
+            candidates.append(kind | {"learning_rate": rate, "warmup": 0.05} | numbers)
+    return candidates
 
 
-def found(lab):
-    """The best trial of a search, with its weight decay summed over the run, so that it suits a run of any length."""
-    *_, (_, best) = lab.search("auto", True, 0, SEARCHED)
-    total = best.settings.get("weight_decay", 0) * decay_reach(
-        best.settings, lab.space.blocks[0], lab.steps
-    )
-    return best.settings | ({"weight_decay": float(f"{total:.3g}")} if total else {})
+def best_of_a_search(lab):
+    """The settings of the best trial of a search.
+
+    Its weight decay is summed over the run, so that it suits a run of any length.
+    """
+    *_, (_, best) = lab.search("auto", True, 0, TRIALS_OF_A_SEARCH)
+    reach = decay_reach(best.settings, lab.space.blocks[0], lab.steps)
+    total_decay = best.settings.get("weight_decay", 0) * reach
+    if not total_decay:
+        return best.settings
+    return best.settings | {"weight_decay": float(f"{total_decay:.3g}")}
 
 
 def regrets(lab, candidates):
-    """0 for the best candidate, 1 for the median one, and slowly more beyond."""
-    losses = lab.losses([(lab.space.config(placed(start, lab.space)), 1) for start in candidates])
-    gaps = np.array([math.inf if loss is None else loss for loss in losses]) - min(
-        filter(None, losses)
-    )
-    return np.log2(1 + np.minimum(gaps / np.median(gaps), 30))
+    """Each candidate's regret on a task: 0 for the best, 1 for the median, and slowly more."""
+    runs = [(lab.space.config(placed(start, lab.space)), 1) for start in candidates]
+    losses = np.array([math.inf if loss is None else loss for loss in lab.losses(runs)])
+    gaps = losses - losses.min()
+    return np.log2(1 + np.minimum(gaps / np.median(gaps), RELATIVE_GAP_CAP))
 
 
 def greedy(table, families):
-    chosen, left = [], np.full(len(table), 5.0)
+    """The columns to choose from a table of regrets, which has a row for each task."""
+    chosen = []
+    regret_left = np.full(len(table), WORST_REGRET)
     for _ in range(LENGTH):
-        # A little of the plain mean, so that an entry which suits one task by luck does not win.
-        scores = np.minimum(left[:, None], table).mean(axis=0) + 0.1 * table.mean(axis=0)
+        regret_if_added = np.minimum(regret_left[:, None], table).mean(axis=0)
+        scores = regret_if_added + MEAN_WEIGHT * table.mean(axis=0)
         scores[chosen] = math.inf
         # The sampler needs a first point in each family.
-        if unseen := set(families) - {families[i] for i in chosen}:
-            scores[[name not in unseen for name in families]] = math.inf
-        chosen.append(int(scores.argmin()))
-        left = np.minimum(left, table[:, chosen[-1]])
+        missing = set(families) - {families[index] for index in chosen}
+        if missing:
+            scores[[name not in missing for name in families]] = math.inf
+        best = int(scores.argmin())
+        chosen.append(best)
+        regret_left = np.minimum(regret_left, table[:, best])
     return chosen
 
 
 def learned(schema):
-    labs = [
-        Lab(name, judged=True, schema=schema, search={"optimizer": OPTIMIZERS[schema]})
-        for name in PRACTICE
-    ]
+    """A schema's two lists of starts: for models with embeddings, and for those without."""
+    optimizers = OPTIMIZERS[schema]
+    search = {"optimizer": optimizers}
+    labs = [Lab(name, judged=True, schema=schema, search=search) for name in PRACTICE]
     with ThreadPoolExecutor(CORES) as pool:
-        searched = [
-            start for start in pool.map(found, labs) if start["optimizer"] in OPTIMIZERS[schema]
-        ]
-    candidates = list({json.dumps(start): start for start in grid(schema) + searched}.values())
+        winners = list(pool.map(best_of_a_search, labs))
+    searched = [start for start in winners if start["optimizer"] in optimizers]
+    distinct = {json.dumps(start): start for start in grid(schema) + searched}
+    candidates = list(distinct.values())
+
     table = np.array([regrets(lab, candidates) for lab in labs])
     for name, row in zip(PRACTICE, table, strict=True):
         print(schema, name, candidates[row.argmin()], flush=True)
-    # Tasks of the other kind count a third: there are too few of either to learn from alone.
-    embeds = np.array([bool(lab.space.embeddings) for lab in labs])
+
     families = [family(start["optimizer"]) for start in candidates]
-    return {
-        kind: [candidates[i] for i in greedy(np.r_[table[own], table[own], table], families)]
-        for kind, own in {"embeddings": embeds, "dense": ~embeds}.items()
-    }
+    has_embeddings = np.array([bool(lab.space.embeddings) for lab in labs])
+    starts = {}
+    for kind, own_tasks in {"embeddings": has_embeddings, "dense": ~has_embeddings}.items():
+        # Tasks of the other kind count a third: there are too few of either to learn from alone.
+        weighted = np.concatenate([table[own_tasks], table[own_tasks], table])
+        starts[kind] = [candidates[index] for index in greedy(weighted, families)]
+    return starts
 
 
 if __name__ == "__main__":

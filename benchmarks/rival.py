@@ -1,7 +1,8 @@
-"""The rival: an Optuna + Keras study as a good engineer writes it. One process of it; start one a core.
+"""The rival: one process of an Optuna + Keras study, as a good engineer writes it.
 
-TPE over AdamW, SGD with momentum and Adagrad, in log ranges, with warm-up and cosine decay. `fit` is fed by `tf.data`,
-with `steps_per_execution`, and with XLA where that is quicker. Prints one line of JSON a trial.
+It runs TPE over AdamW, SGD with momentum and Adagrad, in log ranges, with warm-up and cosine decay.
+`fit` is fed by `tf.data`, with `steps_per_execution`, and with XLA where that is quicker. It prints
+one line of JSON for each trial. `sides.rival` starts one process for each core. The variants are:
 
     plain      no pruning, one evaluation a trial
     pruned     median pruning, on five evaluations
@@ -21,21 +22,24 @@ import tensorflow as tf
 from workloads import TASKS
 
 EPOCHS = 5
+MOST_STEPS_PER_EXECUTION = 100
 RATES = {"adamw": (1e-4, 3e-2), "sgd": (1e-3, 1.0), "adagrad": (3e-3, 1.0)}
 
 
 def draw(choice, number):
+    """Draws a trial's parameters, by the tuner's own functions for a choice and for a number."""
     name = choice("optimizer", list(RATES))
-    params = {"optimizer": name, "rate": number(f"{name}_rate", *RATES[name], True)}
-    params["warmup"] = number("warmup", 0.0, 0.1, False)
+    params = {"optimizer": name, "rate": number(f"{name}_rate", *RATES[name], log=True)}
+    params["warmup"] = number("warmup", 0.0, 0.1, log=False)
     if name == "adamw":
-        params["weight_decay"] = number("weight_decay", 1e-4, 1.0, True)
+        params["weight_decay"] = number("weight_decay", 1e-4, 1.0, log=True)
     if name == "sgd":
-        params["momentum"] = 1 - number("one_minus_momentum", 0.01, 0.3, True)
+        params["momentum"] = 1 - number("one_minus_momentum", 0.01, 0.3, log=True)
     return params
 
 
 def build_optimizer(params, steps, rate=None):
+    """The optimizer for a trial's parameters. `rate` is a schedule to use instead of theirs."""
     warmup = int(params["warmup"] * steps)
     if rate is None:
         rate = keras.optimizers.schedules.CosineDecay(
@@ -48,38 +52,46 @@ def build_optimizer(params, steps, rate=None):
     return keras.optimizers.Adagrad(rate)
 
 
-class Engine:
+class Trainer:
+    """Trains a task with `fit`, on a newly compiled model for each trial."""
+
     def __init__(self, name):
         self.task = TASKS[name]
         self.train, self.validation, self.test = self.task.split()
         self.features = np.concatenate([self.train[0], self.validation[0], self.test[0]])
         self.tensors = [tf.constant(part) for part in self.train]
-        self.epoch = self.task.steps // EPOCHS
+        self.steps_per_epoch = self.task.steps // EPOCHS
 
     def batches(self, seed):
-        """Whole epochs, shuffled ahead of time and gathered a batch at once: the quickest feed that we found."""
-        rng, rows, size = np.random.default_rng(seed), len(self.train[1]), self.task.batch_size
-        count = self.task.steps * size
-        return np.concatenate([rng.permutation(rows) for _ in range(count // rows + 1)])[
-            :count
-        ].reshape(-1, size)
+        """The row numbers of each batch of a run, in whole shuffled passes over the rows."""
+        rng = np.random.default_rng(seed)
+        rows = len(self.train[1])
+        needed = self.task.steps * self.task.batch_size
+        passes = [rng.permutation(rows) for _ in range(needed // rows + 1)]
+        return np.concatenate(passes)[:needed].reshape(-1, self.task.batch_size)
 
-    def dataset(self, order):
-        data = tf.data.Dataset.from_tensor_slices(order)
-        return data.map(
-            lambda rows: tuple(tf.gather(part, rows) for part in self.tensors)
-        ).prefetch(64)
+    def dataset(self, batches):
+        """Gathers a whole batch at once, which is the quickest feed that we found."""
 
-    def compiled(self, optimizer, jit):
+        def gather(rows):
+            return tuple(tf.gather(part, rows) for part in self.tensors)
+
+        return tf.data.Dataset.from_tensor_slices(batches).map(gather).prefetch(64)
+
+    def compiled(self, make_optimizer, jit):
+        """A new model, which runs as many steps at once as divide an epoch evenly."""
         model = self.task.model(self.features)
-        together = max(n for n in range(1, 101) if self.epoch % n == 0)
+        counts = range(1, MOST_STEPS_PER_EXECUTION + 1)
+        together = max(count for count in counts if self.steps_per_epoch % count == 0)
         model.compile(
-            optimizer(), self.task.keras_loss(), steps_per_execution=together, jit_compile=jit
+            make_optimizer(), self.task.keras_loss(), steps_per_execution=together, jit_compile=jit
         )
         return model
 
     def score(self, model, rows):
-        loss = float(model.loss(rows[1], model(rows[0], training=False)))
+        """The loss on some rows, or infinity for a model that has diverged."""
+        x, y = rows
+        loss = float(model.loss(y, model(x, training=False)))
         return loss if math.isfinite(loss) else math.inf
 
     def fit(self, model, seed, on_epoch=None):
@@ -92,63 +104,66 @@ class Engine:
         model.fit(
             data,
             epochs=EPOCHS,
-            steps_per_epoch=self.epoch,
+            steps_per_epoch=self.steps_per_epoch,
             shuffle=False,
             callbacks=callbacks,
             verbose=0,
         )
 
-    def fresh(self, params, seed, jit=None):
+    def fresh(self, params, seed):
+        """An untrained model, compiled with a trial's optimizer."""
         keras.utils.set_random_seed(seed)
-        jit = params["optimizer"] in self.task.jit if jit is None else jit
+        jit = params["optimizer"] in self.task.jit
         return self.compiled(lambda: build_optimizer(params, self.task.steps), jit)
 
 
-class Dials(keras.optimizers.schedules.LearningRateSchedule):
-    """Warm-up and cosine decay whose numbers are variables, so that changing them compiles nothing."""
+class VariableSchedule(keras.optimizers.schedules.LearningRateSchedule):
+    """Warm-up and cosine decay whose numbers are variables, so that a change compiles nothing."""
 
     def __init__(self, steps):
         self.steps = steps
-        self.dials = {
-            name: tf.Variable(0.5) for name in ("rate", "warmup", "weight_decay", "momentum")
-        }
+        names = ("rate", "warmup", "weight_decay", "momentum")
+        self.numbers = {name: tf.Variable(0.5) for name in names}
 
     def __call__(self, step):
-        done, warmup = (
-            tf.cast(step, "float32") / self.steps,
-            tf.maximum(self.dials["warmup"], 1 / self.steps),
-        )
+        done = tf.cast(step, "float32") / self.steps
+        warmup = tf.maximum(self.numbers["warmup"], 1 / self.steps)
         cosine = 0.5 + 0.5 * tf.cos(math.pi * (done - warmup) / (1 - warmup))
-        return self.dials["rate"] * tf.where(done < warmup, done / warmup, cosine)
+        return self.numbers["rate"] * tf.where(done < warmup, done / warmup, cosine)
 
 
-class Expert(Engine):
+class Expert(Trainer):
+    """Compiles one model for each optimizer, and resets its variables for each trial."""
+
     def __init__(self, name):
         super().__init__(name)
-        self.schedule, self.models = Dials(self.task.steps), {}
+        self.schedule = VariableSchedule(self.task.steps)
+        self.models = {}
 
-    def fresh(self, params, seed, jit=None):
+    def fresh(self, params, seed):
         name = params["optimizer"]
         if name not in self.models:
-            keras.utils.set_random_seed(seed)
-            model = self.compiled(
-                lambda: build_optimizer(params, self.task.steps, self.schedule),
-                name in self.task.jit,
-            )
-            model.optimizer.build(model.trainable_variables)
-            for dial in {"weight_decay", "momentum"} & params.keys():
-                setattr(model.optimizer, dial, Dial(self.schedule.dials[dial]))
-            variables = [*model.variables, *model.optimizer.variables]
-            self.models[name] = model, [(variable, variable.numpy()) for variable in variables]
-        model, start = self.models[name]
-        for variable, value in start:
+            self.models[name] = self._first_model(params, seed)
+        model, initial_values = self.models[name]
+        for variable, value in initial_values:
             variable.assign(value)
-        for dial in self.schedule.dials.keys() & params.keys():
-            self.schedule.dials[dial].assign(params[dial])
+        for key in self.schedule.numbers.keys() & params.keys():
+            self.schedule.numbers[key].assign(params[key])
         return model
 
+    def _first_model(self, params, seed):
+        """A model whose optimizer reads its numbers from variables, and its initial values."""
+        keras.utils.set_random_seed(seed)
+        jit = params["optimizer"] in self.task.jit
+        model = self.compiled(lambda: build_optimizer(params, self.task.steps, self.schedule), jit)
+        model.optimizer.build(model.trainable_variables)
+        for key in {"weight_decay", "momentum"} & params.keys():
+            setattr(model.optimizer, key, VariableNumber(self.schedule.numbers[key]))
+        variables = [*model.variables, *model.optimizer.variables]
+        return model, [(variable, variable.numpy()) for variable in variables]
 
-class Dial:
+
+class VariableNumber:
     """A variable that Keras takes where it expects a number that is not zero."""
 
     def __init__(self, variable):
@@ -161,21 +176,19 @@ class Dial:
 
 
 def say(params, value, finished=True):
-    print(
-        json.dumps({"params": params, "value": value if finished and value < math.inf else None}),
-        flush=True,
-    )
+    """Prints a trial. One that was pruned or has diverged has no value."""
+    has_value = finished and value < math.inf
+    print(json.dumps({"params": params, "value": value if has_value else None}), flush=True)
 
 
 def search(name, variant, seed, worker, journal, trials):
-    trainer = (Expert if variant == "expert" else Engine)(name)
+    """Runs trials of the shared study in `journal`, until that has `trials` of them."""
+    trainer = Expert(name) if variant == "expert" else Trainer(name)
 
     def objective(trial):
-        params = draw(
-            trial.suggest_categorical,
-            lambda n, low, high, log: trial.suggest_float(n, low, high, log=log),
-        )
-        model, values = trainer.fresh(params, seed), []
+        params = draw(trial.suggest_categorical, trial.suggest_float)
+        model = trainer.fresh(params, seed)
+        values = []
 
         def on_epoch(epoch):
             values.append(trainer.score(model, trainer.validation))
@@ -204,28 +217,28 @@ def search(name, variant, seed, worker, journal, trials):
 
 
 def hyperband(name, seed):
+    """Runs KerasTuner's Hyperband, which resumes a promoted trial from its checkpoint."""
     import keras_tuner
 
-    trainer = Engine(name)
+    trainer = Trainer(name)
 
     class Tuned(keras_tuner.HyperModel):
         def build(self, hp):
-            self.params = draw(
-                hp.Choice,
-                lambda n, low, high, log: hp.Float(
-                    n, low, high, sampling="log" if log else "linear"
-                ),
-            )
+            def number(name, low, high, log):
+                return hp.Float(name, low, high, sampling="log" if log else "linear")
+
+            self.params = draw(hp.Choice, number)
             return trainer.fresh(self.params, seed)
 
         def fit(self, hp, model, initial_epoch=0, epochs=EPOCHS, **options):
-            model.optimizer.iterations.assign(initial_epoch * trainer.epoch)
-            data = trainer.dataset(trainer.batches(seed)[initial_epoch * trainer.epoch :])
+            steps_done = initial_epoch * trainer.steps_per_epoch
+            model.optimizer.iterations.assign(steps_done)
+            data = trainer.dataset(trainer.batches(seed)[steps_done:])
             history = model.fit(
                 data,
                 initial_epoch=initial_epoch,
                 epochs=epochs,
-                steps_per_epoch=trainer.epoch,
+                steps_per_epoch=trainer.steps_per_epoch,
                 validation_data=trainer.validation,
                 validation_batch_size=8192,
                 shuffle=False,

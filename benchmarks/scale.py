@@ -1,6 +1,9 @@
-"""How busy one coordinator keeps 64 workers on two Ray nodes, with trials that sleep 5 s: python benchmarks/scale.py
+"""Measures how busy one coordinator keeps 64 workers on two Ray nodes, with trials of 5 seconds.
 
-It moves itself into a network namespace of its own, with loopback only, and starts the cluster there.
+Usage: python benchmarks/scale.py
+
+It moves itself into a network namespace of its own, with loopback only, and starts the cluster
+there.
 """
 
 import contextlib
@@ -9,12 +12,14 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests/execute"))
 
 import on_ray
 
-WORKERS, ROUNDS = 64, 10
+WORKERS = 64
+ROUNDS = 10
 OBJECTIVE = """
 import os, random, time
 
@@ -24,32 +29,55 @@ def objective(trial):
     print(os.getpid(), began, time.time())
     return random.random()
 """
+SPACE = f"""
+steps: 9
+train: {{python: train.py:objective}}
+confirm: false
+sampler: random
+trials: {WORKERS * ROUNDS}
+"""
 
-if os.getpid() != 1:
-    sys.exit(subprocess.run([*on_ray.NAMESPACE, sys.executable, __file__]).returncode)
 
-with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-    on_ray.isolate(Path(folder))
+class Trial(NamedTuple):
+    """What the objective prints."""
+
+    worker: float
+    began: float
+    ended: float
+
+
+def run_study(folder):
+    """Starts the cluster, runs the study on it, and gives its trials."""
+    on_ray.isolate(folder)
     nodes = on_ray.cluster()
     for name in ("head", "second"):
         on_ray.node(nodes, name, WORKERS // 2)
     Path("project").mkdir()
     Path("project/train.py").write_text(OBJECTIVE)
-    Path("project/s.yaml").write_text(
-        f"steps: 9\ntrain: {{python: train.py:objective}}\nconfirm: false\nsampler: random\ntrials: {WORKERS * ROUNDS}"
-    )
+    Path("project/s.yaml").write_text(SPACE)
     study = on_ray.run("project/s.yaml")
-    said = study.communicate()[1]
+    _, said = study.communicate()
     assert study.returncode == 0, said[-2000:]
-    runs = sorted(
-        [*map(float, log.read_text().split())] for log in Path("studies/s/trials").glob("*/log.txt")
-    )
-    firsts = {pid: began for pid, began, _ in reversed(runs)}
-    # From when the last worker has begun, until the last trial does.
-    start, end = max(firsts.values()), max(began for _, began, _ in runs)
-    busy = (
-        sum(max(min(stop, end) - max(began, start), 0) for _, began, stop in runs)
-        / (end - start)
-        / WORKERS
-    )
-    print(f"{len(firsts)} workers were {busy:.1%} busy over {end - start:.0f} s.")
+    logs = Path("studies/s/trials").glob("*/log.txt")
+    return [Trial(*map(float, log.read_text().split())) for log in logs]
+
+
+def report(trials):
+    """Prints the busy share, from when the last worker has begun until the last trial does."""
+    first_starts = {}
+    for trial in sorted(trials):
+        first_starts.setdefault(trial.worker, trial.began)
+    start = max(first_starts.values())
+    end = max(trial.began for trial in trials)
+    overlaps = [min(trial.ended, end) - max(trial.began, start) for trial in trials]
+    busy_seconds = sum(overlap for overlap in overlaps if overlap > 0)
+    share = busy_seconds / (end - start) / WORKERS
+    print(f"{len(first_starts)} workers were {share:.1%} busy over {end - start:.0f} s.")
+
+
+if __name__ == "__main__":
+    is_in_namespace = os.getpid() == 1
+    if not is_in_namespace:
+        sys.exit(subprocess.run([*on_ray.NAMESPACE, sys.executable, __file__]).returncode)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        report(run_study(Path(folder)))

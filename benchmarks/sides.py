@@ -15,13 +15,21 @@ from workloads import TASKS
 
 HERE = Path(__file__).resolve().parent
 CORES = len(os.sched_getaffinity(0))
+RUN = [sys.executable, "-m", "hpo", "run"]
+TICK_SECONDS = 0.02
+LONGEST_TICK_SECONDS = 0.25
+"""A tick that takes longer shows that the benchmark was suspended."""
 
 
 class Stopwatch:
-    """Wall time, less any time for which the benchmark was suspended (Ctrl-Z stops the processes that it times too)."""
+    """Wall time, less any time for which the benchmark was suspended.
+
+    Ctrl-Z stops the processes that it times too.
+    """
 
     def __enter__(self):
-        self.seconds, self._running = 0.0, True
+        self.seconds = 0.0
+        self._running = True
         threading.Thread(target=self._tick, daemon=True).start()
         return self
 
@@ -31,9 +39,10 @@ class Stopwatch:
     def _tick(self):
         last = time.monotonic()
         while self._running:
-            time.sleep(0.02)
+            time.sleep(TICK_SECONDS)
             now = time.monotonic()
-            self.seconds += now - last if now - last < 0.25 else 0
+            if now - last < LONGEST_TICK_SECONDS:
+                self.seconds += now - last
             last = now
 
 
@@ -44,7 +53,7 @@ def lines_of(command, clock):
             rows = [
                 json.loads(line) | {"at": round(clock.seconds, 2)}
                 for line in process.stdout
-                if line[0] == "{"
+                if line.startswith("{")
             ]
         if process.returncode:
             errors.seek(0)
@@ -60,13 +69,12 @@ def rival(name, variant, seed, trials=60):
         ThreadPoolExecutor() as pool,
     ):
         script = [sys.executable, str(HERE / "rival.py"), name, variant, str(seed)]
-        workers = range(1 if variant == "hyperband" else CORES)
-        commands = [[*script, str(worker), f"{folder}/log", str(trials)] for worker in workers]
-        rows = [
-            row
-            for rows in pool.map(lambda command: lines_of(command, clock), commands)
-            for row in rows
-        ]
+        workers = 1 if variant == "hyperband" else CORES
+        journal = f"{folder}/log"
+        commands = [[*script, str(worker), journal, str(trials)] for worker in range(workers)]
+        rows = []
+        for rows_of_a_worker in pool.map(lambda command: lines_of(command, clock), commands):
+            rows += rows_of_a_worker
         return {
             "seconds": round(clock.seconds, 1),
             "trials": sorted(rows, key=lambda row: row["at"]),
@@ -74,7 +82,7 @@ def rival(name, variant, seed, trials=60):
 
 
 def space_file(folder, name, steps=None, **keys):
-    """A space for a task: its schema's whole default space, with Adam at 1e-3 as the baseline."""
+    """Writes a task's space file: its schema's default space, with Adam at 1e-3 as the baseline."""
     call = f"workloads.workload({name!r}, {keys.get('seed', 0)})"
     code = f"import sys\nsys.path.insert(0, {str(HERE)!r})\nimport workloads\nmake = lambda: {call}"
     Path(folder, "task.py").write_text(code)
@@ -88,40 +96,30 @@ def space_file(folder, name, steps=None, **keys):
 
 
 def ours(name, seed, trials, **keys):
-    """One `opt-hpo run`, from its start to its exit: its time, its trials as they finished, and its winner."""
+    """One `opt-hpo run`, from start to exit: its time, its trials as they ended, and its winner."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [
-            sys.executable,
-            "-m",
-            "hpo",
-            "run",
-            space_file(folder, name, seed=seed, trials=trials, **keys),
-        ]
-        options = {
-            "cwd": folder,
-            "stdout": subprocess.DEVNULL,
-            "stderr": subprocess.PIPE,
-            "text": True,
-        }
-        with Stopwatch() as clock, subprocess.Popen(command, **options) as process:
+        command = [*RUN, space_file(folder, name, seed=seed, trials=trials, **keys)]
+        streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+        with Stopwatch() as clock, subprocess.Popen(command, cwd=folder, **streams) as process:
             lines = [(line, round(clock.seconds, 2)) for line in process.stderr]
         if process.returncode:
             raise SystemExit("".join(line for line, _ in lines))
-        found = [(re.match(r"trial \d+ ", line) and line.split(), at) for line, at in lines]
+        trial_lines = [(line, at) for line, at in lines if re.match(r"trial \d+ ", line)]
         study = Path(folder, "studies/space")
         return {
             "seconds": round(clock.seconds, 1),
-            "trials": [
-                {"value": float(row[3]) if row[2] == "loss" else None, "at": at}
-                for row, at in found
-                if row
-            ],
+            "trials": [{"value": loss_on(line), "at": at} for line, at in trial_lines],
             "verdict": json.loads((study / "summary.json").read_text())["verdict"],
             "winner": " ".join((study / "best.config").read_text().split()),
         }
 
 
+def loss_on(line):
+    """The loss on a line of progress such as "trial 3  loss 0.5", or None if it has none."""
+    words = line.split()
+    return float(words[3]) if words[2] == "loss" else None
+
+
 def hardware():
-    return (
-        f"{CORES} cores of {re.search('model name.*: (.*)', Path('/proc/cpuinfo').read_text())[1]}"
-    )
+    processor = re.search("model name.*: (.*)", Path("/proc/cpuinfo").read_text())[1]
+    return f"{CORES} cores of {processor}"

@@ -1,8 +1,13 @@
-"""Trials a second against Optuna + Keras, and what else must stay fast: python benchmarks/speed.py [PART ...]"""
+"""Trials a second against Optuna + Keras, and what else must stay fast.
+
+Usage: python benchmarks/speed.py [PART ...]
+
+`lab` starts TensorFlow, so only the parts that train in this process import it.
+"""
 
 import dataclasses
 import functools
-import statistics
+import math
 import subprocess
 import sys
 import tempfile
@@ -20,24 +25,26 @@ import hpo
 ADAGRAD = "adagrad_optimizer { learning_rate { constant_learning_rate { } } }"
 WHOLE = {"stopping": "none", "confirm": False, "sampler": "tpe"}
 LIKE_THE_RIVALS = {"optimizer": ["adamw", "momentum", "adagrad"], "schedule": "cosine_decay"}
+TIMED_TRIALS = {"small": 120, "medium": 40, "large": 30}
+MATRIX_SIDE = 2048
+ID_FIELDS = 10
+"""How many ids a row of the flights has."""
 
 
 def rate(trials, skipped):
     """Whole trials a second, after the first few, which include starting and compiling."""
-    return sum(trial["value"] is not None for trial in trials[skipped:]) / (
-        trials[-1]["at"] - trials[skipped - 1]["at"]
-    )
+    finished = [trial for trial in trials[skipped:] if trial["value"] is not None]
+    return len(finished) / (trials[-1]["at"] - trials[skipped - 1]["at"])
 
 
 def arithmetic_limit():
     """Operations a second of a large float32 matrix product, on all cores."""
     from lab import backend
 
-    product, square = (
-        backend.compiled(lambda a: a @ a, True),
-        backend.take(np.ones((1, 2048), "float32"), [0] * 2048),
-    )
-    return 2 * 2048**3 / min(seconds_of(lambda: np.asarray(product(square))) for _ in range(20))
+    product = backend.compiled(lambda matrix: matrix @ matrix, True)
+    square = backend.take(np.ones((1, MATRIX_SIDE), "float32"), [0] * MATRIX_SIDE)
+    quickest = min(seconds_of(lambda: np.asarray(product(square))) for _ in range(20))
+    return 2 * MATRIX_SIDE**3 / quickest
 
 
 def seconds_of(work):
@@ -46,30 +53,47 @@ def seconds_of(work):
     return time.perf_counter() - began
 
 
+def dense_operations(task):
+    """The operations in the dense layers of one trial: six for each weight and row."""
+    sizes = task.model.keywords
+    widths = [ID_FIELDS * sizes["width"], *sizes["hidden"], 1]
+    weights = np.dot(widths[:-1], widths[1:])
+    return 6 * weights * task.batch_size * task.steps
+
+
 def trials():
-    """Both sides draw at random from three optimizers for 10 trials, and then by TPE."""
+    """Trials a second. Both sides draw at random from three optimizers 10 times, then by TPE."""
     limit = arithmetic_limit()
-    for (name, task), count in zip(SPEED.items(), (120, 40, 30), strict=True):
-        theirs = rate(sides.rival(name, "plain", 0, 12)["trials"], 2)
-        own = rate(sides.ours(name, 0, count, search=LIKE_THE_RIVALS, **WHOLE)["trials"], 10)
-        widths = [10 * task.model.keywords["width"], *task.model.keywords["hidden"], 1]
-        operations = 6 * np.dot(widths[:-1], widths[1:]) * task.batch_size * task.steps
+    for name, task in SPEED.items():
+        their_run = sides.rival(name, "plain", seed=0, trials=12)
+        our_run = sides.ours(name, 0, TIMED_TRIALS[name], search=LIKE_THE_RIVALS, **WHOLE)
+        theirs = rate(their_run["trials"], skipped=2)
+        own = rate(our_run["trials"], skipped=10)
+        share = own * dense_operations(task) / limit
         print(
-            f"{name}: {own:.2f}/s against {theirs:.2f}: {own / theirs:.1f}x; {own * operations / limit:.0%} of limit"
+            f"{name}: {own:.2f}/s against {theirs:.2f}: {own / theirs:.1f}x; {share:.0%} of limit"
         )
     print(f"The limit is {limit / 1e9:.0f} GFLOP/s, on {sides.hardware()}.")
 
 
-def step_seconds(lab, text, steps=2000):
-    """Of each further step: what a run costs once is taken out."""
+def trial_seconds(lab):
+    """The time of one trial with Adagrad."""
+    return seconds_of(lambda: lab.train(hpo.Config(ADAGRAD), 0))
+
+
+def step_seconds(lab, steps=2000):
+    """The time of each further step: what a run costs once is taken out."""
     times = []
-    for lab.steps in (steps, 3 * steps):
-        lab.train(hpo.Config(text), 0)
-        times.append(min(seconds_of(lambda: lab.train(hpo.Config(text), 0)) for _ in range(3)))
-    return (times[1] - times[0]) / (2 * steps)
+    for length in (steps, 3 * steps):
+        lab.steps = length
+        trial_seconds(lab)  # The first trial compiles.
+        times.append(min(trial_seconds(lab) for _ in range(3)))
+    short, long = times
+    return (long - short) / (2 * steps)
 
 
 def tables():
+    """Whether a step slows down as the embedding table grows."""
     from lab import Lab
 
     times = []
@@ -77,10 +101,13 @@ def tables():
         model = functools.partial(SPEED["medium"].model, rows=rows)
         workloads.TASKS["table"] = dataclasses.replace(SPEED["medium"], model=model)
         lab = Lab("table")
+        # A run is scored only at its end, so that both lengths pay the same for that.
         lab.trainer._stops = lambda steps: (steps,)
-        times.append(step_seconds(lab, ADAGRAD))
+        times.append(step_seconds(lab))
+    small, large = times
     print(
-        f"A step with a million rows takes {times[1] / times[0]:.2f}x one with 17,000 ({times[0] * 1e6:.0f} us)."
+        f"A step with a million rows takes {large / small:.2f}x one with 17,000 "
+        f"({small * 1e6:.0f} us)."
     )
 
 
@@ -90,72 +117,77 @@ def own_model():
 
     from hpo.data.encoded import Encoded
     from hpo.engine import models
+    from hpo.engine.training import Engine
 
     task = SPEED["medium"]
     parts = [({"ids": x}, y) for x, y in task.split()]
-    data = Encoded(*parts[:2], max(int(x["ids"].max()) for x, _ in parts) + 1, "binary", 1, 1.0)
-    labs = [Lab("medium"), Lab("medium")]
-    built_in = models.workload(data, "deepfm", (128, 64), 16, task.batch_size)
-    labs[1].trainer = type(labs[0].trainer)(built_in, None, 0, print)
-    times = [
-        [seconds_of(lambda lab=lab: lab.train(hpo.Config(ADAGRAD), 0)) for lab in labs]
-        for _ in range(15)
-    ]
-    own, given = np.median(times, axis=0)
-    print(f"A trial of the user's Keras model takes {own / given:.2f}x one of the built-in model.")
+    train, validation, _ = parts
+    vocabulary = max(int(x["ids"].max()) for x, _ in parts) + 1
+    data = Encoded(train, validation, vocabulary, "binary", 1, 1.0)
+    workload = models.workload(data, "deepfm", (128, 64), 16, task.batch_size)
+
+    users_lab = Lab("medium")
+    built_in_lab = Lab("medium")
+    built_in_lab.trainer = Engine(workload, None, 0, print)
+    times = [(trial_seconds(users_lab), trial_seconds(built_in_lab)) for _ in range(15)]
+    users, built_in = np.median(times, axis=0)
+    ratio = users / built_in
+    print(f"A trial of the user's Keras model takes {ratio:.2f}x one of the built-in model.")
 
 
 def command():
+    """Our own cost for a trial of a command that does nothing."""
     with tempfile.TemporaryDirectory() as folder:
-        space = sides.space_file(
-            folder, "small", train={"command": ["echo", "loss = 1 {config}"]}, confirm=False
-        )
-        seconds = [
-            seconds_of(lambda n=n: hpo.run(space, n, studies=Path(folder, str(n)), quiet=True))
-            for n in (1, 2, 102)
-        ]
-    print(f"Our own cost for a command trial is {10 * (seconds[2] - seconds[1]):.0f} ms.")
+        train = {"command": ["echo", "loss = 1 {config}"]}
+        space = sides.space_file(folder, "small", train=train, confirm=False)
+
+        def study_seconds(trials):
+            studies = Path(folder, str(trials))
+            return seconds_of(lambda: hpo.run(space, trials, studies=studies, quiet=True))
+
+        study_seconds(1)  # The first study pays for the imports.
+        short = study_seconds(2)
+        long = study_seconds(102)
+    seconds_each = (long - short) / 100
+    print(f"Our own cost for a command trial is {1000 * seconds_each:.0f} ms.")
 
 
 def memory():
-    sizes = {}
+    """Whether memory grows with the number of trials."""
+    megabytes = {}
     with tempfile.TemporaryDirectory() as folder:
-        run = [
-            sys.executable,
-            "-m",
-            "hpo",
-            "run",
-            sides.space_file(folder, "small", trials=305, confirm=False, sampler="random"),
-        ]
-        with psutil.Popen(
-            run, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-        ) as process:
+        space = sides.space_file(folder, "small", trials=305, confirm=False, sampler="random")
+        streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+        with psutil.Popen([*sides.RUN, space], cwd=folder, **streams) as process:
             for line in process.stderr:
                 if line.startswith(("trial 30 ", "trial 300 ")):
-                    sizes[line.split()[1]] = (
-                        sum(each.memory_info().rss for each in (process, *process.children())) >> 20
-                    )
-    print(f"Memory: {sizes['30']} MB after 30 trials, and {sizes['300']} MB after 300.")
+                    trial = int(line.split()[1])
+                    family = [process, *process.children()]
+                    megabytes[trial] = sum(each.memory_info().rss for each in family) // 2**20
+    print(f"Memory: {megabytes[30]} MB after 30 trials, and {megabytes[300]} MB after 300.")
+
+
+def seconds_on(line):
+    """The time that a trial took, from its line of progress."""
+    before_unit = line.split(" s  ")[0]
+    return float(before_unit.split()[-1])
 
 
 def first_result():
+    """The demo: when its first result comes, when it ends, and how long each core is in trials."""
     with tempfile.TemporaryDirectory() as folder:
-        run = [sys.executable, "-m", "hpo", "run", sides.HERE.parent / "search_spaces/flights.yaml"]
+        run = [*sides.RUN, sides.HERE.parent / "search_spaces/flights.yaml"]
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         began = time.perf_counter()
-        with subprocess.Popen(
-            run, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        ) as process:
+        with subprocess.Popen(run, cwd=folder, **streams) as process:
             lines = [(line, time.perf_counter() - began) for line in process.stdout]
-        first = next(at for line, at in lines if line.startswith("trial"))
-        busy = statistics.fsum(
-            float(line.split(" s  ")[0].split()[-1])
-            for line, _ in lines
-            if line.startswith("trial ")
-        )
-    print(
-        f"Demo: first result at {first:.1f} s, end at {lines[-1][1]:.0f} s; {busy / sides.CORES:.0f} s in trials."
-    )
-    print(*(line for line, _ in lines[-4:-2]), sep="", end="")
+    trial_lines = [(line, at) for line, at in lines if line.startswith("trial ")]
+    _, first = trial_lines[0]
+    _, end = lines[-1]
+    busy = math.fsum(seconds_on(line) for line, _ in trial_lines) / sides.CORES
+    print(f"Demo: first result at {first:.1f} s, end at {end:.0f} s; {busy:.0f} s in trials.")
+    for closing_line, _ in lines[-4:-2]:
+        print(closing_line, end="")
 
 
 PARTS = {part.__name__: part for part in (trials, own_model, command, memory, first_result, tables)}

@@ -1,4 +1,7 @@
-"""A small convolutional net on the handwritten digits that scikit-learn ships (UCI, by Alpaydin and Kaynak)."""
+"""A small convolutional net on handwritten digits.
+
+The digits ship with scikit-learn, and are from UCI, by Alpaydin and Kaynak.
+"""
 
 import keras
 from sklearn.datasets import load_digits

@@ -1,6 +1,7 @@
-"""A trainer that knows nothing of Keras: a NumPy network on handwritten digits, with EasyRec's momentum rule.
+"""A trainer that knows nothing of Keras: a NumPy network with EasyRec's momentum rule.
 
-`objective` serves `train.python`. Run as a script, it serves `train.command`.
+It learns handwritten digits. `objective` serves `train.python`. Run as a script, it serves
+`train.command`.
 """
 
 import argparse
@@ -11,37 +12,49 @@ import numpy as np
 
 import hpo
 
+TRAINING_ROWS = 1400
+BATCH_SIZE = 32
+
+
+def load_digits():
+    """The images as rows of 64 pixels, and their labels as rows of ten flags."""
+    file = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    rows = np.loadtxt(file, delimiter=",")
+    return rows[:, :-1] / 16, np.eye(10)[rows[:, -1].astype(int)]
+
+
+def forward(weights, x):
+    """The hidden layer, and the log of each digit's probability."""
+    hidden = np.maximum(x @ weights[0], 0)
+    logits = hidden @ weights[1]
+    return hidden, logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+
+
+def gradients(weights, x, y):
+    """The gradient of the mean cross-entropy for each of the two matrices."""
+    hidden, log_probabilities = forward(weights, x)
+    output_error = (np.exp(log_probabilities) - y) / len(y)
+    hidden_error = np.where(hidden > 0, output_error @ weights[1].T, 0)
+    return x.T @ hidden_error, hidden.T @ output_error
+
 
 def train(config, seed):
     """Yields the step and the validation loss, ten times."""
-    rows = np.loadtxt(
-        distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz"),
-        delimiter=",",
-    )
-    x, y = rows[:, :-1] / 16, np.eye(10)[rows[:, -1].astype(int)]
-    rng, units = np.random.default_rng(seed), config.get("network.hidden_units")
+    x, y = load_digits()
+    rng = np.random.default_rng(seed)
+    units = config.get("network.hidden_units")
+    momentum = config.message.momentum_optimizer.momentum_optimizer_value
     weights = [rng.normal(0, 0.1, shape) for shape in ((64, units), (units, 10))]
     velocities = [0.0, 0.0]
 
-    def forward(x):
-        hidden = np.maximum(x @ weights[0], 0)
-        logits = hidden @ weights[1]
-        return hidden, logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
-
     for step, rate in enumerate(hpo.learning_rates(config, config.steps), 1):
-        batch = rng.integers(1400, size=32)
-        hidden, logs = forward(x[batch])
-        error = (np.exp(logs) - y[batch]) / len(batch)
-        for i, gradient in enumerate(
-            [x[batch].T @ (error @ weights[1].T * (hidden > 0)), hidden.T @ error]
-        ):
-            velocities[i] = (
-                config.message.momentum_optimizer.momentum_optimizer_value * velocities[i]
-                + gradient
-            )
-            weights[i] -= rate * velocities[i]
+        batch = rng.integers(TRAINING_ROWS, size=BATCH_SIZE)
+        for layer, gradient in enumerate(gradients(weights, x[batch], y[batch])):
+            velocities[layer] = momentum * velocities[layer] + gradient
+            weights[layer] -= rate * velocities[layer]
         if step % (config.steps // 10) == 0:
-            yield step, -(forward(x[1400:])[1] * y[1400:]).sum(axis=1).mean()
+            _, log_probabilities = forward(weights, x[TRAINING_ROWS:])
+            yield step, -(log_probabilities * y[TRAINING_ROWS:]).sum(axis=1).mean()
 
 
 def objective(trial: hpo.Trial) -> float:

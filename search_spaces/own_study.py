@@ -1,4 +1,7 @@
-"""An Optuna study of your own, with opt-hpo's space and optimizers: python search_spaces/own_study.py [TRIALS]"""
+"""An Optuna study of your own, with opt-hpo's space and optimizers.
+
+Usage: python search_spaces/own_study.py [TRIALS]
+"""
 
 import math
 import sys
@@ -20,9 +23,8 @@ def objective(trial: optuna.Trial) -> float:
     trial.set_user_attr("config", config.text)
     model = build_model()
     model.compile(optimizer=hpo.keras_optimizer(config), loss="sparse_categorical_crossentropy")
-    model.fit(
-        x[:1088], y[:1088], batch_size=32, epochs=3, verbose=0
-    )  # 102 steps, as the space says.
+    # These are 102 steps, as the space file says.
+    model.fit(x[:1088], y[:1088], batch_size=32, epochs=3, verbose=0)
     loss = model.evaluate(x[1088:], y[1088:], verbose=0)
     return loss if math.isfinite(loss) else math.inf  # Optuna's samplers learn nothing from a NaN.
 

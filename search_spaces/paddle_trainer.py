@@ -1,7 +1,7 @@
 """Trains a small click model with Paddle's `train_from_dataset`, and prints its throughput.
 
-Run it in an environment that has `paddlepaddle` and `setuptools`. `--schema` copies Paddle's own generated
-`trainer_desc_pb2.py` to where paddle.yaml looks for it.
+Run it in an environment that has `paddlepaddle` and `setuptools`. `--schema` copies Paddle's own
+generated `trainer_desc_pb2.py` to where paddle.yaml looks for it.
 """
 
 import os
@@ -31,7 +31,8 @@ def write_rows(folder):
 
 
 def train(config, folder):
-    # Paddle builds its TrainerDesc from arguments, so each field of the file is passed as the argument that sets it.
+    # Paddle builds its TrainerDesc from arguments, so each field of the file is passed as the
+    # argument that sets it.
     wanted = text_format.Parse(config.read_text(), trainer_desc_pb2.TrainerDesc())
     os.chdir(folder)  # Paddle leaves a copy of the TrainerDesc that it built where it runs.
     paddle.enable_static()
