@@ -187,3 +187,14 @@ def test_only_so_many_names_are_kept(write):
     source = JsonFile("auc", write("m.json", json.dumps(dict.fromkeys(range(500), 1))))
     assert values(source) == []
     assert len(source.names) == MOST_NAMES
+
+
+def test_a_record_with_no_step_has_none_even_after_one_that_has(write):
+    source = JsonFile("auc", write("m.json", '{"step": 5, "auc": 0.5}\n{"auc": 0.7}'))
+    assert values(source) == [(5, 0.5), (None, 0.7)]
+    assert source.extent.steps == 5
+
+
+def test_an_evaluation_numbered_0_does_not_restart_the_count(write):
+    text = '{"step": 5, "loss": 1}\n{"step": 9, "loss": 1}\n{"step": 0, "auc": 0.7}'
+    assert values(JsonFile("auc", write("m.json", text))) == [(0, 0.7)]

@@ -8,6 +8,7 @@ from printing import read
 from hpo.job import Extent
 from hpo.readings import flood
 from hpo.readings.flood import Sieve
+from hpo.readings.printed import Printed
 
 
 @pytest.fixture
@@ -57,6 +58,7 @@ def test_chatter_of_many_forms_cannot_hide_the_metric(flooded):
 def test_steps_that_restart_in_a_flood_are_not_added_up(flooded):
     chunks = [f"epoch {n} step 5 loss: 1\nepoch {n} step 10 loss: 1\n" for n in (1, 2, 3)]
     assert read(chunks).extent == Extent(epochs=3, reports=6)
+    assert read("".join(chunks)).extent.steps == 30
     assert read([f"step {step} loss: 1" for step in range(9)]).extent.steps == 8
 
 
@@ -66,3 +68,24 @@ def test_the_metric_is_found_anywhere_in_a_very_long_line(before, after):
     selection = read(line, "auc").selection
     assert (selection.split, selection.line.strip()) == (0, "val AUC = 0.75")
     assert len(selection.line) <= flood.LONGEST_LINE
+
+
+def test_a_flood_starts_at_the_limit_and_is_thinned_unless_the_best_value_counts(flooded):
+    source = Printed("auc")
+    counts = [len(list(source.take(lines))) for lines in (b"auc: 1", *[b"auc: 2\nauc: 3"] * 2)]
+    assert counts == [1, 2, 1]
+
+
+def test_a_long_line_is_cut_to_the_part_around_the_last_mention():
+    half = flood.LONGEST_LINE // 2
+    sieve = Sieve("auc", None, needs_every_value=False)
+    line = b"auc" + b"<" * 50_000 + b"AUC" + b">" * 50_000
+    assert sieve.worth_reading(line) == [b"<" * half + b"AUC" + b">" * (half - 3)]
+    longest_whole = b"<" * (flood.LONGEST_LINE - 3) + b"auc"
+    assert sieve.worth_reading(longest_whole) == [longest_whole]
+
+
+def test_a_name_is_looked_for_by_its_most_telling_part():
+    source = Printed("val_top_5_accuracy")
+    assert list(source.take(b"top = 5\n")) == []
+    assert source.names == {}

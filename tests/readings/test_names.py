@@ -41,6 +41,7 @@ def test_a_name_is_taken_apart(name, parts):
         ("best_auc", "auc", Series(), None),
         ("best_auc", "Best_AUC", Series(label="ctr"), Series(label="ctr")),
         ("val_auc", "best_val_auc", Series(), Series(VALIDATION, True, "best_val_auc")),
+        ("val_auc", "val_avg_auc", Series(label="a"), Series(VALIDATION, False, "val_avg_auc")),
         ("val_auc", "test_auc", Series(), None),
         ("val_auc", "auc", Series(), None),
         ("train_auc", "val_auc", Series(), None),

@@ -303,6 +303,10 @@ def test_a_heading_ends_at_a_line_about_training():
     assert read("Evaluating\nloss: 0.4\nTraining again\nloss: 0.1").value == 0.4
 
 
+def test_a_heading_ends_at_the_next_epoch():
+    assert read("Evaluating\nloss: 0.4\nEpoch 2\nloss: 0.1").value == 0.4
+
+
 def test_a_heading_holds_over_a_remark():
     assert read("loss: 0.1\nEvaluating\nnext step\nloss: 0.4").curve == [(-1, 0.4)]
 

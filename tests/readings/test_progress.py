@@ -87,6 +87,11 @@ def counted(*events):
         pytest.param("5 10 20 15 25", [5, 10, 20, 15, 25], id="a late worker"),
         pytest.param("5 10 3 10", [5, 10, 13, 20], id="a pass that starts lower"),
         pytest.param("9 3 6 5", [9, 3, 6, 5], id="a first step that is out of order"),
+        pytest.param("5 10 3 9 4", [5, 10, 13, 19, 14], id="a late worker in a later pass"),
+        pytest.param("9 3 6 7 5", [9, 3, 6, 7, 5], id="a late worker after a stray step"),
+        pytest.param("9 3 6 3", [9, 3, 6, 9], id="a restart after a stray step"),
+        pytest.param("e1 5 10 e2 7 9 7", [5, 10, 17, 19, 26], id="a pass with a new first step"),
+        pytest.param("e0 e0 5 e1 5", [5, 10], id="epochs from 0"),
         pytest.param("e1 5 10 e2 7", [5, 10, 17], id="a new epoch that starts higher"),
         pytest.param("e1 5 10 e2 10 7", [5, 10, 10, 17], id="the old step in a new epoch"),
         pytest.param("e1 5 e2 10 15 12", [5, 10, 15, 12], id="a count that goes on"),
@@ -140,3 +145,28 @@ def test_another_value_than_the_metric_shows_how_far_the_run_came():
     assert read("step 5 auc: 1\nstep 9\ntotal_Loss: 1", "auc").extent.steps == 9
     assert read("step 5 auc: 1\nstep 9\nseconds: 1", "auc").extent.steps == 5
     assert read("step 5 auc: 1\nstep 9\nauc: 1", "auc").extent.steps == 9
+
+
+def test_the_extent_is_the_furthest_step_and_the_widest_gap():
+    counter = StepCounter()
+    for step in (5, 20, 10):
+        counter.see_step(step)
+        counter.see_value()
+    assert counter.extent == Extent(steps=20, spacing=15)
+
+
+def test_epoch_0_is_no_progress():
+    assert read("epoch 0 loss: 1").extent == Extent(reports=1)
+
+
+def test_a_step_with_no_total_adds_nothing_to_its_pass():
+    counter = StepCounter()
+    for epoch in (0, 1):
+        counter.see_epoch(epoch)
+        counter.see_step(0)
+        counter.see_value()
+    assert counter.step == 0
+
+
+def test_a_first_evaluation_gives_its_step():
+    assert read("eval step 100 loss: 1").curve == [(100, 1)]
