@@ -1,4 +1,4 @@
-"""opt-hpo tunes the optimizer block of a text-proto training config, and writes the winner back."""
+"""opt-hpo tunes the optimizer block of a text-proto config, and writes the winner back."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -27,8 +27,8 @@ __all__ = [
     "run",
 ]
 
-# Imported on first use: only training needs TensorFlow, and `--help` needs none of it.
-_HOMES = {
+# Each name is imported on first use, since only training needs TensorFlow and `--help` needs none.
+_MODULES = {
     "Config": "config.document",
     "InputError": "errors",
     "Result": "api",
@@ -44,6 +44,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'hpo' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"hpo.{_HOMES[name]}"), name)
+    module = importlib.import_module(f"hpo.{_MODULES[name]}")
+    return getattr(module, name)

@@ -1,4 +1,4 @@
-"""The table of trainers, and what each can do. Other code asks that, and never which trainer it has."""
+"""The table of trainers. Other code asks what a trainer can do, and never which one it is."""
 
 from dataclasses import dataclass
 
@@ -7,16 +7,22 @@ from dataclasses import dataclass
 class Capabilities:
     """What a trainer can do, as far as that is known before it has started.
 
+    The defaults are those of a trainer that runs the user's own code. What shows only after the
+    start, such as whether trials can be stacked, is in `hpo.trainers.base.TrainerInfo`.
+
     Attributes:
-        reads_whole_config: It is handed the config's text and acts on any field, such as the input paths. Otherwise it
-            gets only the optimizer's maths, so the schema's maths must be known.
-        reports_own_progress: The user's code reports the metric and counts the steps. The baseline then runs first
-            and alone, to show which value is the metric and how long a run is.
+        reads_whole_config: It is handed the config's text, and acts on any field. Otherwise it gets
+            only the optimizer's maths, so the schema's maths must be known.
+        reports_own_progress: The user's code reports the metric and counts the steps. The baseline
+            then runs first and alone, to show which value is the metric and how long a run is.
         leaves_files: Each trial has a folder with a log and checkpoints.
-        shares_a_process: Its trials are threads of one process, which share the data and the compiled code, and may be
-            stacked. One of them cannot be ended from outside. Otherwise each trial has a process to itself.
-        fingerprints_model: It takes a fingerprint of the model, so the user's source files need not be watched.
-        preloaded_modules: What a worker imports at once, while the coordinator still reads the data.
+        shares_a_process: Its trials are threads of one process, which share the data and the
+            compiled code. Otherwise each has a process to itself, and can be ended from outside.
+        fingerprints_model: It takes a fingerprint of the model, so the user's source files need
+            not be watched.
+        compiles_with_xla: Its workers need the engine's XLA flags in their environment.
+        preloaded_modules: What a worker imports at once, while the coordinator reads the data.
+        confirmation_overhead_seconds: What confirmation costs besides its runs.
     """
 
     reads_whole_config: bool = True
@@ -24,7 +30,9 @@ class Capabilities:
     leaves_files: bool = True
     shares_a_process: bool = False
     fingerprints_model: bool = False
+    compiles_with_xla: bool = False
     preloaded_modules: tuple[str, ...] = ()
+    confirmation_overhead_seconds: float = 0.5
 
 
 @dataclass(frozen=True)
@@ -49,7 +57,10 @@ ENGINE = Capabilities(
     leaves_files=False,
     shares_a_process=True,
     fingerprints_model=True,
+    compiles_with_xla=True,
     preloaded_modules=("hpo.engine.training",),
+    # The model is built anew for each seed.
+    confirmation_overhead_seconds=2.0,
 )
 
 _PROCESS_OPTIONS = ("trial_timeout", "keep")

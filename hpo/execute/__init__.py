@@ -1,1 +1,1 @@
-"""Carries out what the search decides: the coordinator, and the pool of workers that it keeps busy."""
+"""Carries out what the search decides: the coordinator, and the workers that it keeps busy."""

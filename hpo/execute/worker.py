@@ -1,4 +1,7 @@
-"""A worker process: holds one runner, and trains the jobs that it is sent. It never touches the study."""
+"""A worker process, which holds one trainer and trains the jobs that it is sent.
+
+It never touches the study. All text that it sends passes through the trainer's masker.
+"""
 
 import contextlib
 import dataclasses
@@ -10,12 +13,12 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
-from typing import Any, NoReturn
-
-import psutil
 
 from hpo.errors import InputError, RunError
+from hpo.execute.messages import Done, Failure, FromWorker, Note, Point, Ready, Start, Work
+from hpo.execute.sessions import end_session
 from hpo.job import LOG, Job, Outcome
 from hpo.readings.choice import shown
 from hpo.trainers.base import Trainer
@@ -23,139 +26,148 @@ from hpo.trainers.logs import Log, logging_own_output
 from hpo.trainers.secrets import Masker
 
 LONGEST_REASON = 600
-
-_OPTIONAL = ("jax", "matplotlib", "scipy.signal", "sklearn")
-"""Keras and TensorFlow import these if they can, for plots, audio and conversion. That is a third of their time."""
-
-
-def end_session(leader: int) -> None:
-    """Kills a worker's session, but for the caller: the worker, its commands, and their children."""
-    found: set[psutil.Process] = set()
-    for pid in psutil.pids():
-        with contextlib.suppress(OSError, psutil.Error):
-            if os.getsid(pid) == leader:
-                found |= {psutil.Process(pid), *psutil.Process(pid).children(recursive=True)}
-    for process in found - {psutil.Process()}:
-        with contextlib.suppress(psutil.Error):
-            process.kill()
+LONGEST_TRACEBACK = 4000
 
 
 class Worker:
+    """Serves one pool, over one connection."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._sending = threading.Lock()
-        self._setup: queue.Queue[tuple[Trainer, int]] = queue.Queue()
+        self._start_message: queue.Queue[Start] = queue.Queue()
         self._jobs: list[Job] = []
-        self._arrived = threading.Condition()
+        self._jobs_changed = threading.Condition()
         self._masker = Masker()
 
-    def serve(self, preload: list[str]) -> NoReturn:
-        threading.Thread(target=self._listen, daemon=True).start()
+    def serve(self, preloaded_modules: Sequence[str]) -> None:
+        """Trains until the pool goes away, at which the listening thread ends the process."""
+        listener = threading.Thread(target=self._listen, daemon=True)
+        listener.start()
         with self._reporting_errors():
-            # Slow imports go first, while the coordinator still reads the data.
-            for module in preload:
-                _import_quickly(module)
-            runner, threads = self._setup.get()
-            self._masker = runner.masker()
-            os.chdir(runner.folder)
-            facts = runner.start(lambda text: self._send("note", self._masker.text(text)))
-            self._send("ready", facts)
-            for _ in range(threads - 1):
-                threading.Thread(target=self._work, args=(runner, facts.stack), daemon=True).start()
-            # The user's function runs on the main thread, where frameworks can set their signal handlers.
-            self._work(runner, facts.stack)
-        threading.Event().wait()
-        raise AssertionError
+            # The slow imports go first, while the coordinator still reads the data.
+            _preload(preloaded_modules)
+            start = self._start_message.get()
+            trainer = start.trainer
+            self._masker = trainer.masker()
+            os.chdir(trainer.folder)
+            info = trainer.start(self._say)
+            self._send(Ready(info))
+            for _ in range(start.threads - 1):
+                threading.Thread(target=self._work, args=(trainer, info.stack), daemon=True).start()
+            # The user's function gets the main thread, where frameworks can set signal handlers.
+            self._work(trainer, info.stack)
+        listener.join()
 
     def _listen(self) -> None:
-        """Ends everything as soon as the coordinator is gone, however it went."""
+        """Takes the pool's messages, and ends everything as soon as the pool is gone."""
         try:
             while True:
-                kind, content = self._connection.recv()
-                if kind == "start":
-                    self._setup.put(content)
-                    continue
-                with self._arrived:
-                    self._jobs += content
-                    self._arrived.notify_all()
-        finally:
-            end_session(os.getpid())
-            os._exit(0)
+                match self._connection.recv():
+                    case Start() as start:
+                        self._start_message.put(start)
+                    case Work(jobs):
+                        with self._jobs_changed:
+                            self._jobs += jobs
+                            self._jobs_changed.notify_all()
+        except EOFError, ConnectionError:
+            exit_status = 0
+        except Exception:
+            traceback.print_exc()
+            exit_status = 1
+        end_session(os.getpid())
+        os._exit(exit_status)
 
-    def _work(self, runner: Trainer, stack: int) -> None:
+    def _work(self, trainer: Trainer, stack: int) -> None:
         with self._reporting_errors():
             while True:
-                with self._arrived:
-                    self._arrived.wait_for(lambda: self._jobs)
-                    jobs = [
-                        job for job in self._jobs if _stack_key(job) == _stack_key(self._jobs[0])
-                    ][:stack]
-                    self._jobs = [
-                        job for job in self._jobs if not any(job is taken for taken in jobs)
-                    ]
-                began = time.perf_counter()
-                with self._logging(runner, jobs):
-                    outcomes = runner.run(jobs, lambda *point: self._send("point", point))
-                seconds = (time.perf_counter() - began) / len(jobs)
-                timed = [
-                    dataclasses.replace(self._masked(outcome), seconds=seconds)
-                    for outcome in outcomes
-                ]
-                self._send(
-                    "done", {job.name: outcome for job, outcome in zip(jobs, timed, strict=True)}
-                )
+                self._train(trainer, self._next_jobs(stack))
 
-    def _logging(self, runner: Trainer, jobs: list[Job]) -> contextlib.AbstractContextManager[None]:
-        if runner.prints_in_worker:
-            return logging_own_output(Log(jobs[0].dir / LOG, self._masker))
+    def _next_jobs(self, stack: int) -> list[Job]:
+        """Waits for a job, and takes it together with those that can be stacked with it."""
+        with self._jobs_changed:
+            self._jobs_changed.wait_for(lambda: self._jobs)
+            first_key = _stack_key(self._jobs[0])
+            taken = [job for job in self._jobs if _stack_key(job) == first_key][:stack]
+            names = {job.name for job in taken}
+            self._jobs = [job for job in self._jobs if job.name not in names]
+        return taken
+
+    def _train(self, trainer: Trainer, jobs: list[Job]) -> None:
+        began = time.perf_counter()
+        with self._logging(trainer, jobs[0]):
+            outcomes = trainer.run(jobs, self._report)
+        seconds_each = (time.perf_counter() - began) / len(jobs)
+        by_name = {
+            job.name: dataclasses.replace(self._masked(outcome), seconds=seconds_each)
+            for job, outcome in zip(jobs, outcomes, strict=True)
+        }
+        self._send(Done(by_name))
+
+    def _logging(self, trainer: Trainer, job: Job) -> contextlib.AbstractContextManager[None]:
+        if trainer.prints_in_worker:
+            return logging_own_output(Log(job.dir / LOG, self._masker))
         return contextlib.nullcontext()
 
     def _masked(self, outcome: Outcome) -> Outcome:
-        """Text is cut short only after it is masked, since part of a secret would not be recognised."""
-        selection = outcome.selection
-        if selection:
-            selection = dataclasses.replace(
-                selection, line=shown(self._masker.text(selection.line))
-            )
-        reason = outcome.reason and self._masker.text(outcome.reason)[:LONGEST_REASON]
-        return dataclasses.replace(outcome, reason=reason, selection=selection)
+        """An outcome with no secrets in its text.
+
+        Text is cut short only after it is masked, since a part of a secret would not be recognised.
+        """
+        if outcome.selection:
+            line = shown(self._masker.text(outcome.selection.line))
+            selection = dataclasses.replace(outcome.selection, line=line)
+            outcome = dataclasses.replace(outcome, selection=selection)
+        if outcome.reason:
+            reason = self._masker.text(outcome.reason)[:LONGEST_REASON]
+            outcome = dataclasses.replace(outcome, reason=reason)
+        return outcome
 
     @contextlib.contextmanager
-    def _reporting_errors(self) -> Any:
+    def _reporting_errors(self) -> Iterator[None]:
+        """Sends any exception to the pool, which raises it in the coordinator."""
         try:
             yield
         except (InputError, RunError) as error:
-            self._send("error", type(error)(self._masker.text(str(error))))
+            self._send(Failure(type(error)(self._masker.text(str(error)))))
         except OSError as error:
-            self._send("error", RunError(self._masker.text(f"a worker failed: {error}")))
+            self._send(Failure(RunError(self._masker.text(f"a worker failed: {error}"))))
         except BaseException:
-            self._send(
-                "error",
-                RunError(f"a worker failed:\n{self._masker.text(traceback.format_exc())[-4000:]}"),
-            )
+            details = self._masker.text(traceback.format_exc())[-LONGEST_TRACEBACK:]
+            self._send(Failure(RunError(f"a worker failed:\n{details}")))
 
-    def _send(self, kind: str, content: object) -> None:
+    def _say(self, text: str) -> None:
+        self._send(Note(self._masker.text(text)))
+
+    def _report(self, job_name: str, step: int, value: float) -> None:
+        self._send(Point(job_name, step, value))
+
+    def _send(self, message: FromWorker) -> None:
         with self._sending:
-            self._connection.send((kind, content))
+            self._connection.send(message)
 
 
-def _import_quickly(module: str) -> None:
-    hidden = [
-        name for name in _OPTIONAL if name not in (*sys.modules, os.environ.get("KERAS_BACKEND"))
-    ]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+def _preload(modules: Sequence[str]) -> None:
+    """Imports modules with the garbage collector off, which would scan their objects many times."""
     gc.disable()
-    importlib.import_module(module)
+    for module in modules:
+        importlib.import_module(module)
     gc.freeze()
     gc.enable()
-    for name in hidden:
-        del sys.modules[name]
 
 
 def _stack_key(job: Job) -> tuple[object, ...]:
-    return job.seed, job.steps, job.plan and job.plan.structure
+    """What jobs must share to be trained as one stack."""
+    structure = job.plan.structure if job.plan else None
+    return job.seed, job.steps, structure
+
+
+def main() -> None:
+    """Serves the connection whose descriptor is the first argument. The rest are modules."""
+    descriptor, *preloaded_modules = sys.argv[1:]
+    os.set_inheritable(int(descriptor), False)
+    Worker(Connection(int(descriptor))).serve(preloaded_modules)
 
 
 if __name__ == "__main__":
-    os.set_inheritable(int(sys.argv[1]), False)
-    Worker(Connection(int(sys.argv[1]))).serve(sys.argv[2:])
+    main()

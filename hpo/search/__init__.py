@@ -1,1 +1,1 @@
-"""The coordinator, what it asks (sampler, stopping, verdict), and the workers that it keeps busy."""
+"""Decides what to run next, and what the results mean. It has no clock, process or file."""

@@ -1,113 +1,168 @@
-"""The default sampler: a short list of learned starting points, then a Gaussian process."""
+"""The default sampler: a short list of learned starting points, then Bayesian optimisation."""
 
 import itertools
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from hpo.search.features import features_of
-from hpo.search.samplers import Sampler
+from hpo.search.samplers import Sampler, SettingsKey, key_of
 from hpo.search.starts import starts_of
-from hpo.search.surrogate import Surrogate
+from hpo.search.surrogate import Point, Surrogate
 from hpo.space.domains import Choice, Knob, Value
 from hpo.space.space import Settings, Space
 
+FEWEST_RESULTS = 2
+"""With fewer finite results than this, there is nothing to fit a model to."""
+MOST_MODELLED = 120
+"""The most trials that the model is fitted to. Its cost grows with the cube of their number."""
+
 PARENTS = 5
-CANDIDATES = 60
+"""How many of the best points are mutated in each round of the search for the next trial."""
+MUTANTS_PER_ROUND = 60
+RANDOM_POINTS = 20
+"""How many uniform draws join the first round, so that no region is ruled out."""
 ROUNDS = 3
-MOST_REMEMBERED = 120
+MOST_ROUNDS = 30
+"""After so many rounds with no new point, the space counts as exhausted."""
+
+TRIES_NEAR_BASELINE = 100
+TRIES_ANYWHERE = 1000
+
+MUTATION_SIZES = (0.05, 0.12, 0.3)
+"""The deviation of a mutation's step, as a share of a setting's range. Each draws one of these."""
+SETTINGS_PER_MUTATION = 2
+RATE_MUTATION_CHANCE = 0.6
+NEW_SETTING_MUTATION_CHANCE = 0.5
+"""For a setting that the parent lacks, because the mutant has another optimizer or schedule."""
 
 
 class Bayesian(Sampler):
+    """Proposes the point of the highest expected improvement under a Gaussian process."""
+
     def __init__(self, space: Space, seed: int) -> None:
         super().__init__(space, seed)
         self._starts = starts_of(space)
-        self._known: dict[object, dict[object, float]] = {}
-        self._threads = ThreadpoolController()
+        self._features: dict[SettingsKey, Point] = {}
+        self._thread_pools = ThreadpoolController()
 
     def ask(
-        self, tried: Sequence[Settings], values: Sequence[float], pending: Sequence[Settings]
+        self, tried: Sequence[Settings], losses: Sequence[float], pending: Sequence[Settings]
     ) -> Settings | None:
-        # Trials hold every core, and BLAS threads that wait for each other there are several times slower than one.
-        with self._threads.limit(limits=1, user_api="blas"):
-            return self._next(tried, values, pending)
-
-    def _next(
-        self, tried: Sequence[Settings], values: Sequence[float], pending: Sequence[Settings]
-    ) -> Settings | None:
-        taken = {_key(settings) for settings in (*tried, *pending)}
-        if start := next((start for start in self._starts if _key(start) not in taken), None):
-            return start
+        taken = {key_of(settings) for settings in (*tried, *pending)}
+        for start in self._starts:
+            if key_of(start) not in taken:
+                return start
         rng = self.rng(len(tried) + len(pending))
-        if np.isfinite(values).sum() < 2:
-            near = (
-                self._mutated(self.space.nearest(self.space.baseline()), rng)
-                for _ in range(100 * (len(tried) < 2))
-            )
-            offers = itertools.chain(near, (self.space.random(rng) for _ in range(1000)))
-            return next((point for point in offers if _key(point) not in taken), None)
-        order = np.argsort(values, kind="stable")
-        if len(order) > MOST_REMEMBERED:
-            order = np.r_[
-                order[: MOST_REMEMBERED // 2],
-                np.sort(order[MOST_REMEMBERED // 2 :])[-MOST_REMEMBERED // 2 :],
-            ]
-        seen = [self._remembered(settings) for settings in (*(tried[i] for i in order), *pending)]
-        surrogate = Surrogate(seen, np.asarray(values)[order])
-        parents = [self.space.nearest(tried[i]) for i in order[:PARENTS]] + self._starts
-        best: list[tuple[float, Settings]] = []
-        for round_ in range(ROUNDS * 10):
-            points = [
-                self._mutated(parents[int(len(parents) * rng.random() ** 2)], rng)
-                for _ in range(CANDIDATES)
-            ]
-            points += [self.space.random(rng) for _ in range(0 if best else CANDIDATES // 3)]
-            if points := [point for point in points if _key(point) not in taken]:
-                promise = surrogate.promise([features_of(self.space, point) for point in points])
-                best = sorted(
-                    [*best, *zip(promise, points, strict=True)], key=lambda pair: -pair[0]
-                )[:PARENTS]
-                parents = [point for _, point in best]
-            if best and round_ >= ROUNDS - 1:
-                return best[0][1]
+        if np.isfinite(losses).sum() < FEWEST_RESULTS:
+            return self._without_a_model(len(tried), taken, rng)
+        # Trials hold every core, and BLAS threads that wait for each other are slower than one.
+        with self._thread_pools.limit(limits=1, user_api="blas"):
+            modelled = _modelled(losses)
+            points = [tried[index] for index in modelled]
+            features = [self._features_of_trial(settings) for settings in (*points, *pending)]
+            surrogate = Surrogate(features, np.asarray(losses)[modelled])
+            parents = [self.space.nearest(settings) for settings in points[:PARENTS]]
+            return self._most_promising(surrogate, parents + self._starts, taken, rng)
+
+    def _without_a_model(
+        self, results: int, taken: set[SettingsKey], rng: np.random.Generator
+    ) -> Settings | None:
+        """A new point: near the baseline at first, and anywhere once trials have diverged."""
+        near_tries = TRIES_NEAR_BASELINE if results < FEWEST_RESULTS else 0
+        baseline = self.space.nearest(self.space.baseline())
+        near = (self._mutated(baseline, rng) for _ in range(near_tries))
+        anywhere = (self.space.random(rng) for _ in range(TRIES_ANYWHERE))
+        for point in itertools.chain(near, anywhere):
+            if key_of(point) not in taken:
+                return point
+        return None
+
+    def _most_promising(
+        self,
+        surrogate: Surrogate,
+        parents: list[Settings],
+        taken: set[SettingsKey],
+        rng: np.random.Generator,
+    ) -> Settings | None:
+        """Maximises the expected improvement by a few rounds of mutation and selection."""
+        leaders: list[tuple[float, Settings]] = []
+        for rounds_done in range(1, MOST_ROUNDS + 1):
+            points = [self._mutated(_pick(parents, rng), rng) for _ in range(MUTANTS_PER_ROUND)]
+            if not leaders:
+                points += [self.space.random(rng) for _ in range(RANDOM_POINTS)]
+            points = [point for point in points if key_of(point) not in taken]
+            if points:
+                features = [features_of(self.space, point) for point in points]
+                leaders += zip(surrogate.expected_improvement(features), points, strict=True)
+                leaders = sorted(leaders, key=lambda leader: -leader[0])[:PARENTS]
+                parents = [point for _, point in leaders]
+            if leaders and rounds_done >= ROUNDS:
+                return parents[0]
         return None
 
     def _mutated(self, parent: Settings, rng: np.random.Generator) -> Settings:
-        """A few settings moved, mostly a little. The rate moves most often."""
-        chances, moves = (
-            iter(rng.random(4 * len(parent) + 64)),
-            iter(rng.standard_normal(4 * len(parent) + 64)),
-        )
-        share, size = 2 / len(parent), rng.choice([0.05, 0.12, 0.3])
+        """A point with a few of the parent's settings moved, mostly a little."""
+        # Drawing the random numbers all at once is several times quicker than one by one.
+        enough = 4 * len(parent) + 64
+        chances = iter(rng.random(enough))
+        steps = iter(rng.standard_normal(enough))
+        size = rng.choice(MUTATION_SIZES)
 
         def choose(name: str, knob: Knob) -> Value:
-            held = name in parent and parent[name] in knob.domain
-            value = (
-                parent[name]
-                if held
-                else knob.domain.nearest(parent[name])
-                if name in parent
-                else knob.usual
-            )
-            if next(chances) > (
-                0.6 if name.endswith("learning_rate") else share if name in parent else 0.5
-            ):
+            value = _inherited(parent, name, knob)
+            if next(chances) > _mutation_chance(parent, name):
                 return value
             if isinstance(knob.domain, Choice):
                 return knob.domain.at(rng.random())
-            reach = size if name.endswith("learning_rate") else 2 * size
-            return knob.domain.at(
-                1 - abs(1 - abs(knob.domain.unit(value) + reach * next(moves)) % 2)
-            )
+            # The result is most sensitive to the rate, so that moves half as far.
+            deviation = size if name.endswith("learning_rate") else 2 * size
+            position = knob.domain.unit(value) + deviation * next(steps)
+            return knob.domain.at(_reflected(position))
 
         return self.space.draw(choose)
 
-    def _remembered(self, settings: Settings) -> dict[object, float]:
-        if (key := _key(settings)) not in self._known:
-            self._known[key] = features_of(self.space, settings)
-        return self._known[key]
+    def _features_of_trial(self, settings: Settings) -> Point:
+        key = key_of(settings)
+        if key not in self._features:
+            self._features[key] = features_of(self.space, settings)
+        return self._features[key]
 
 
-def _key(settings: Settings) -> object:
-    return frozenset(settings.items())
+def _modelled(losses: Sequence[float]) -> NDArray[np.intp]:
+    """The indices of the trials to model, best first. Of too many, the best and the latest stay."""
+    order = np.argsort(losses, kind="stable")
+    if len(order) <= MOST_MODELLED:
+        return order
+    half = MOST_MODELLED // 2
+    best, others = order[:half], order[half:]
+    return np.concatenate([best, np.sort(others)[-half:]])
+
+
+def _pick(parents: Sequence[Settings], rng: np.random.Generator) -> Settings:
+    """One of the parents. The earlier ones, which are better, are the more likely."""
+    return parents[int(len(parents) * rng.random() ** 2)]
+
+
+def _inherited(parent: Settings, name: str, knob: Knob) -> Value:
+    """The parent's value of a setting, as near as the knob allows."""
+    if name not in parent:
+        return knob.usual
+    if parent[name] in knob.domain:
+        return parent[name]
+    return knob.domain.nearest(parent[name])
+
+
+def _mutation_chance(parent: Settings, name: str) -> float:
+    if name.endswith("learning_rate"):
+        return RATE_MUTATION_CHANCE
+    if name in parent:
+        return SETTINGS_PER_MUTATION / len(parent)
+    return NEW_SETTING_MUTATION_CHANCE
+
+
+def _reflected(position: float) -> float:
+    """A position folded back into the unit interval, as if by a mirror at each end."""
+    return 1 - abs(1 - abs(position) % 2)

@@ -4,28 +4,39 @@ from hpo.search.records import Record
 from hpo.space.domains import Range
 from hpo.space.space import Space
 
-EDGE = 0.03
-"""Of a range, on its scale."""
+EDGE_SHARE = 0.03
+"""A value this close to an end of its range, on the range's own scale, lies on the edge."""
+
+_NATURALLY_BOUNDED = ("drops", "final_ratio")
+"""Settings whose ranges already end where a schedule stops making sense."""
 
 
 def edges(space: Space, record: Record) -> list[str]:
     """The settings of a trial that lie at an end of their range, where the range could go further.
 
-    Only the rate counts, and what the user's own `search` names: the trainer may never read any other setting.
+    Only the rate counts, and what the user's own `search` names. The trainer may never read any
+    other setting.
     """
     found = []
-    for name, knob in (space.knobs_of(record.settings) or {}).items():
-        domain, value = knob.domain, record.settings[name]
-        is_read = knob.is_given or name.endswith("learning_rate")
-        if (
-            is_read
-            and isinstance(domain, Range)
-            and value
-            and not name.endswith(("drops", "final_ratio"))
-        ):
-            unit = Range(domain.low, domain.high, domain.scale).unit(value)
-            if unit > 1 - EDGE or (unit < EDGE and not domain.off and domain.low != 0):
-                found.append(
-                    f"{knob.name} = {value:g}, at the {'top' if unit > 0.5 else 'bottom'} of {domain}"
-                )
+    knobs = space.knobs_of(record.settings) or {}
+    for name, knob in knobs.items():
+        is_surely_read = knob.is_given or name.endswith("learning_rate")
+        if not is_surely_read or name.endswith(_NATURALLY_BOUNDED):
+            continue
+        value = record.settings[name]
+        if isinstance(knob.domain, Range) and value != 0:
+            end = _end_reached(knob.domain, value)
+            if end:
+                found.append(f"{knob.name} = {value:g}, at the {end} of {knob.domain}")
     return found
+
+
+def _end_reached(domain: Range, value: float) -> str | None:
+    """`top` or `bottom`, where a value lies at an end that could be moved."""
+    position = Range(domain.low, domain.high, domain.scale).unit(value)
+    if position > 1 - EDGE_SHARE:
+        return "top"
+    reaches_zero = domain.off or domain.low == 0
+    if position < EDGE_SHARE and not reaches_zero:
+        return "bottom"
+    return None

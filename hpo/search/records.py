@@ -1,9 +1,9 @@
-"""What the search knows of a study: its trials, what the baseline showed, and the result of confirmation."""
+"""What the search knows of a study: its trials, what the baseline showed, and its verdict."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from hpo.config.edit import Change
 from hpo.job import Extent, Outcome, Selection
@@ -42,7 +42,7 @@ def ranked(records: Iterable[Record], sign: int) -> list[Record]:
 
 @dataclass(frozen=True)
 class Reference:
-    """What the baseline of a command or a function showed. Later runs are read by it, and held against it."""
+    """What the baseline of a command or a function showed, which later runs are held against."""
 
     selection: Selection | None = None
     extent: Extent = Extent()
@@ -105,3 +105,28 @@ class Confirmation:
         compared = {field.name: own.pop(field.name) for field in dataclasses.fields(Comparison)}
         compared["interval"] = tuple(compared["interval"])
         return cls(comparison=Comparison(**compared), **own)
+
+
+class History(Protocol):
+    """All that a study has recorded so far. The search only reads it."""
+
+    @property
+    def records(self) -> list[Record]:
+        """Every trial that has been started, in the order of their numbers."""
+
+    @property
+    def finished(self) -> list[Record]:
+        """The trials that have an outcome."""
+
+    @property
+    def reference(self) -> Reference: ...
+
+    @property
+    def confirmation(self) -> Confirmation | None:
+        """The verdict, if confirmation has run since the last trial finished."""
+
+    def ranked(self) -> list[Record]:
+        """The complete trials, best first."""
+
+    def rerun(self, name: str) -> Outcome | None:
+        """The outcome of a confirmation run, if it has one."""

@@ -1,99 +1,130 @@
-"""Ends trials that cannot win. Early ranks mislead, so a trial is held only against winners that were like it.
+"""Early stopping, which ends the trials that cannot win.
 
-A trial still at a high rate looks worse than it will end. It is therefore compared with good trials that had at least
-as much of their decay still to come, and stopped only when it is clearly behind the slowest of those.
+Early ranks mislead: a trial that is still at a high rate looks worse than it will end. So a trial
+is compared only with good trials that had at least as much of their decay still to come, and is
+stopped only when it is clearly behind the slowest of those. Stopping more eagerly than this tended
+to give worse winners.
+
+A *loss* here is the metric times the study's sign, so that lower is always better.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from hpo.job import Limits
 from hpo.optim.plan import Plan
-from hpo.search.records import Record
+from hpo.search.records import Record, ranked
 
 PEERS = 3
-FIRST_TENTH = 2
+"""How many good trials a trial is compared with."""
+CHECKED_TENTHS = range(2, 10)
+"""The tenths of a run at which a limit starts to hold. The first fifth is never judged."""
+LAST_CHECKED_TENTH = 9.5
+"""A trial that has come this far may as well finish."""
 MARGIN = 0.25
-"""Of the way that the slowest peer still had to go."""
+"""How far a trial may trail its slowest peer, as a share of the way that the peer had left."""
+DECAY_TOLERANCE = 0.2
+"""A peer may have had this much less decay to come, as a share of the peak rate."""
+
+_PERCENTS = 101
+_SMALLEST_PEAK = 1e-30
 
 
 def rate_shares(plan: Plan | None, steps: int) -> list[float]:
-    """The rate at each tenth of the run, as a share of its peak; of several blocks, the highest."""
+    """The learning rate at each tenth of a run, from its start to its end, as a share of its peak.
+
+    Of several optimizer blocks, the highest share counts. Without a plan, the rate is constant.
+    """
     if plan is None:
         return [1.0] * 11
-    at = np.linspace(0, steps - 1, 101)
-    rates = np.array([update.schedule.rates(at) for update in plan.updates])
-    shares = (rates / np.maximum(rates.max(axis=1, keepdims=True), 1e-30)).max(axis=0)
+    at_each_percent = np.linspace(0, steps - 1, _PERCENTS)
+    rates = np.array([update.schedule.rates(at_each_percent) for update in plan.updates])
+    peaks = np.maximum(rates.max(axis=1, keepdims=True), _SMALLEST_PEAK)
+    shares = (rates / peaks).max(axis=0)
     return [round(float(share), 3) for share in shares[::10]]
 
 
 def limits(rates: Sequence[float], history: Sequence[Record], steps: int, sign: int) -> Limits:
-    ranked = _ranked(history, sign)
-    good = ranked[: max(PEERS, len(ranked) // 2)]
-    tenths = range(FIRST_TENTH, 10)
-    values = []
-    for tenth in tenths:
-        step = -(-steps * tenth // 10)
-        peers = [
-            record
-            for record in good
-            if _to_come(record.rates, tenth) >= _to_come(rates, tenth) - 0.2
-        ]
-        then = [
-            sign * value
-            for record in peers[:PEERS]
-            if (value := _value_at(record, step)) is not None
-        ]
-        is_warming = rates[tenth] > rates[tenth - 1] or rates[tenth + 1] > rates[tenth]
-        if len(then) < PEERS or is_warming:
-            values.append(sign * np.inf)
-        else:
-            goal = sign * (_value_at(ranked[0], 2 * steps) or 0)
-            values.append(sign * (max(*then, goal) + MARGIN * abs(max(then) - goal)))
-    return Limits([-(-steps * tenth // 10) for tenth in (*tenths, 9.5)], values, sign)  # type: ignore[misc]
+    """The metric that a trial with these `rate_shares` must have reached by each tenth."""
+    good_trials = _better_half(history, sign)
+    losses = [_loss_limit(rates, tenth, good_trials, steps, sign) for tenth in CHECKED_TENTHS]
+    starts = [_step_at(tenth, steps) for tenth in (*CHECKED_TENTHS, LAST_CHECKED_TENTH)]
+    return Limits(starts, [sign * loss for loss in losses], sign)
 
 
-def likely_values(history: Sequence[Record], sign: int) -> list[float]:
-    """For the sampler, each trial's value times `sign`. A stopped one's is projected; inf where there is none."""
-    ranked = _ranked(history, sign)
-    peers = ranked[: max(PEERS, len(ranked) // 2)]
+def likely_losses(history: Sequence[Record], sign: int) -> list[float]:
+    """Each trial's loss, for the sampler. It is infinite for one that diverged or failed.
+
+    A trial that was stopped for lagging is taken to gain as much as good trials did from there on,
+    but not to end among the best few.
+    """
+    good_trials = _better_half(history, sign)
 
     @functools.cache
-    def gain_after(step: int) -> float:
-        gains = [
-            then - (peer.value or 0)
-            for peer in peers
-            if (then := _value_at(peer, step)) is not None
-        ]
-        return float(np.median(gains or [0]))
+    def usual_gain_after(step: int) -> float:
+        gains = []
+        for record in good_trials:
+            value_then = _value_at(record, step)
+            if value_then is not None and record.value is not None:
+                gains.append(sign * (value_then - record.value))
+        return float(np.median(gains)) if gains else 0.0
 
-    values = []
+    losses = []
     for record in history:
         outcome = record.outcome
         assert outcome
-        if outcome.state == "stopped" and outcome.curve and not outcome.reason and ranked:
+        # A trial that overran its time or ended by itself has a reason.
+        has_lagged = outcome.state == "stopped" and not outcome.reason
+        if outcome.value is not None:
+            losses.append(sign * outcome.value)
+        elif has_lagged and outcome.curve and good_trials:
             step, value = outcome.curve[-1]
-            values.append(
-                max(sign * (value - gain_after(step)), sign * (ranked[:PEERS][-1].value or 0))
-            )
+            last_of_the_best = good_trials[:PEERS][-1]
+            best_allowed = sign * (last_of_the_best.value or 0)
+            losses.append(max(sign * value - usual_gain_after(step), best_allowed))
         else:
-            values.append(np.inf if outcome.value is None else sign * outcome.value)
-    return values
+            losses.append(math.inf)
+    return losses
 
 
-def _ranked(history: Sequence[Record], sign: int) -> list[Record]:
-    return sorted(
-        (r for r in history if r.value is not None), key=lambda record: sign * (record.value or 0)
-    )
+def _loss_limit(
+    rates: Sequence[float], tenth: int, good_trials: Sequence[Record], steps: int, sign: int
+) -> float:
+    """The highest loss that a trial may have at a tenth of its run."""
+    is_warming_up = rates[tenth] > rates[tenth - 1] or rates[tenth + 1] > rates[tenth]
+    least_decay = _decay_to_come(rates, tenth) - DECAY_TOLERANCE
+    peers = [each for each in good_trials if _decay_to_come(each.rates, tenth) >= least_decay]
+    values_then = [_value_at(peer, _step_at(tenth, steps)) for peer in peers[:PEERS]]
+    losses_then = [sign * value for value in values_then if value is not None]
+    if is_warming_up or len(losses_then) < PEERS:
+        return math.inf
+    slowest = max(losses_then)
+    # The end of the best trial's curve. Its value itself may have been scored on more rows.
+    goal = sign * (_value_at(good_trials[0], math.inf) or 0)
+    return max(slowest, goal) + MARGIN * abs(slowest - goal)
 
 
-def _to_come(rates: Sequence[float], tenth: int) -> float:
+def _better_half(history: Sequence[Record], sign: int) -> list[Record]:
+    """The better half of the complete trials, best first; and no fewer than `PEERS` of them."""
+    complete = ranked(history, sign)
+    return complete[: max(PEERS, len(complete) // 2)]
+
+
+def _step_at(tenth: float, steps: int) -> int:
+    return math.ceil(steps * tenth / 10)
+
+
+def _decay_to_come(rates: Sequence[float], tenth: int) -> float:
     return rates[tenth] - rates[-1]
 
 
-def _value_at(record: Record, step: int) -> float | None:
-    """The last value reported by that step."""
+def _value_at(record: Record, step: float) -> float | None:
+    """The last value that a trial had reported by a step. A value with no step does not count."""
     curve = record.outcome.curve if record.outcome else []
-    return next((value for at, value in reversed(curve) if 0 <= at <= step), None)
+    for reported_step, value in reversed(curve):
+        if 0 <= reported_step <= step:
+            return value
+    return None

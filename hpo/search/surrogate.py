@@ -1,48 +1,74 @@
-"""A Gaussian process over named coordinates, and the improvement that it expects of a point."""
+"""A Gaussian process over named coordinates, and the improvement that it expects of a point.
+
+The names follow Rasmussen and Williams, *Gaussian Processes for Machine Learning*.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-Array = Any
-Point = Mapping[Any, float]
+type Array = NDArray[np.float64]
+type Point = Mapping[Any, float]
+"""Coordinates by name. One that is absent is 0."""
 
-NOISE = 0.03
+NOISE_VARIANCE = 0.03
+"""The noise of a result, where the variance of the process itself is 1."""
+SMALLEST_VARIANCE = 1e-9
+
 FIT_STEPS = 12
-PRIOR_SPREAD = 0.6
-"""Of the log of each coordinate's weight, around 1."""
+FIRST_STEP_SIZE = 0.3
+STEP_SIZE_DECAY = 0.8
+PRIOR_DEVIATION = 0.6
+"""The deviation of the normal prior on the log of each coordinate's scale."""
+
+UNIT_QUANTILE = 0.25
+"""The losses are measured in units of this quantile of their distances from the best."""
+MOST_UNITS = 100
+PRIOR_MEAN_QUANTILE = 0.75
+"""An unexplored point is expected among the worse trials, since most of a wide space is poor."""
 
 
 class Surrogate:
-    def __init__(self, points: Sequence[Point], values: Array) -> None:
-        """`points` beyond `values` are still running. They are taken to end as predicted, which steers others away."""
-        self._columns = {
-            name: i
-            for i, name in enumerate(dict.fromkeys(name for point in points for name in point))
-        }
-        x, y = self._matrix(points), _warped(values)
-        self._weights = _fitted_weights(x[: len(y)], y)
-        self._x = x * self._weights
-        covariance = _kernel(_distances(self._x, self._x)) + NOISE * np.eye(len(x))
-        y = np.r_[
-            y, covariance[len(y) :, : len(y)] @ np.linalg.solve(covariance[: len(y), : len(y)], y)
-        ]
-        self._inverse = np.linalg.inv(covariance)
-        self._pulls = self._inverse @ y
-        self._best = (y - NOISE * self._pulls).min()
+    """A model of the loss, fitted to the trials so far."""
 
-    def promise(self, points: Sequence[Point]) -> Array:
-        """The expected improvement on the best so far."""
-        near = _kernel(_distances(self._matrix(points) * self._weights, self._x))
-        spread = np.sqrt(np.maximum(1 - ((near @ self._inverse) * near).sum(axis=1), 1e-9))
-        z = (self._best - near @ self._pulls) / spread
-        below = np.array([math.erfc(-value / math.sqrt(2)) / 2 for value in z])
-        return spread * (z * below + np.exp(-z * z / 2) / math.sqrt(2 * math.pi))
+    def __init__(self, points: Sequence[Point], losses: Array) -> None:
+        """Fits the model. The points that come after the last loss are still running."""
+        names = dict.fromkeys(name for point in points for name in point)
+        self._columns = {name: column for column, name in enumerate(names)}
+        inputs = self._matrix(points)
+        targets = _warped(losses)
+        known = len(targets)
+        self._scales = _fitted_scales(inputs[:known], targets)
+        self._inputs = inputs * self._scales
+        covariance = _covariance(_distances(self._inputs, self._inputs))
+
+        # Running trials are taken to end as predicted, which steers the next ones away from them.
+        known_alpha = np.linalg.solve(covariance[:known, :known], targets)
+        predicted = covariance[known:, :known] @ known_alpha
+        targets = np.concatenate([targets, predicted])
+
+        self._precision = np.linalg.inv(covariance)
+        self._alpha = self._precision @ targets
+        without_noise = targets - NOISE_VARIANCE * self._alpha
+        self._best = without_noise.min()
+
+    def expected_improvement(self, points: Sequence[Point]) -> Array:
+        """How far each point is expected to get below the best loss so far."""
+        similarity = _matern(_distances(self._matrix(points) * self._scales, self._inputs))
+        mean = similarity @ self._alpha
+        variance = 1 - ((similarity @ self._precision) * similarity).sum(axis=1)
+        deviation = np.sqrt(np.maximum(variance, SMALLEST_VARIANCE))
+        z = (self._best - mean) / deviation
+        cumulative = np.array([math.erfc(-value / math.sqrt(2)) / 2 for value in z])
+        density = np.exp(-z * z / 2) / math.sqrt(2 * math.pi)
+        improvement: Array = deviation * (z * cumulative + density)
+        return improvement
 
     def _matrix(self, points: Sequence[Point]) -> Array:
-        """The last column gathers the coordinates that no tried point has."""
+        """A row a point. The last column gathers the coordinates that no tried point has."""
         matrix = np.zeros((len(points), len(self._columns) + 1))
         for row, point in zip(matrix, points, strict=True):
             for name, value in point.items():
@@ -53,41 +79,59 @@ class Surrogate:
         return matrix
 
 
-def _warped(values: Array) -> Array:
-    """A log of the distance from the best: it spreads out the good trials, and tames the terrible ones.
+def _warped(losses: Array) -> Array:
+    """The losses as standardised logs of their distance from the best.
 
-    0, where an unexplored point is expected, lies among the worse trials: most of a wide space is poor.
+    That spreads out the good trials and tames the terrible ones, infinite losses included.
     """
-    gaps = values - values.min()
-    finite = gaps[np.isfinite(gaps)]
-    unit = np.quantile(finite[finite > 0], 0.25) if finite.any() else 1.0
-    logs = np.log1p(np.minimum(gaps / unit, min(2 * finite.max() / unit + 1, 100)))
-    return (logs - np.quantile(logs, 0.75)) / (logs.std() or 1.0)
+    gaps = losses - losses.min()
+    finite_gaps = gaps[np.isfinite(gaps)]
+    positive_gaps = finite_gaps[finite_gaps > 0]
+    unit = np.quantile(positive_gaps, UNIT_QUANTILE) if len(positive_gaps) else 1.0
+    # A diverged trial counts as twice as far off as the worst of the others.
+    ceiling = min(2 * finite_gaps.max() / unit + 1, MOST_UNITS)
+    logs = np.log1p(np.minimum(gaps / unit, ceiling))
+    centred = logs - np.quantile(logs, PRIOR_MEAN_QUANTILE)
+    warped: Array = centred / (logs.std() or 1.0)
+    return warped
 
 
-def _distances(a: Array, b: Array) -> Array:
-    return np.sqrt(
-        3 * np.maximum((a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1) - 2 * a @ b.T, 0)
-    )
+def _distances(first: Array, second: Array) -> Array:
+    """The Euclidean distance between each row of one and each of the other, times sqrt(3)."""
+    first_norms = (first * first).sum(axis=1)[:, None]
+    second_norms = (second * second).sum(axis=1)
+    squares = first_norms + second_norms - 2 * first @ second.T
+    distances: Array = np.sqrt(3 * np.maximum(squares, 0))
+    return distances
 
 
-def _kernel(distances: Array) -> Array:
-    """Matérn 3/2."""
+def _matern(distances: Array) -> Array:
+    """The Matérn kernel with a smoothness of 3/2."""
     return (1 + distances) * np.exp(-distances)
 
 
-def _fitted_weights(x: Array, y: Array) -> Array:
-    """How much each coordinate matters here: a few sign steps up the marginal likelihood."""
-    logs = np.zeros(x.shape[1])
+def _covariance(distances: Array) -> Array:
+    return _matern(distances) + NOISE_VARIANCE * np.eye(len(distances))
+
+
+def _fitted_scales(inputs: Array, targets: Array) -> Array:
+    """How much each coordinate matters, from a few bounded steps up the marginal likelihood."""
+    log_scales = np.zeros(inputs.shape[1])
     for step in range(FIT_STEPS):
-        scaled = x * np.exp(logs)
-        distances = _distances(scaled, scaled)
-        inverse = np.linalg.inv(_kernel(distances) + NOISE * np.eye(len(y)))
-        pulls = inverse @ y
-        push = (np.outer(pulls, pulls) - inverse) * np.exp(-distances)
-        slope = (
-            -3 * (push.sum(axis=1) @ scaled**2 - (scaled * (push @ scaled)).sum(axis=0))
-            - logs / PRIOR_SPREAD**2
-        )
-        logs += 0.3 * 0.8**step * np.tanh(slope)
-    return np.exp(logs)
+        likelihood_gradient = _likelihood_gradient(inputs * np.exp(log_scales), targets)
+        gradient = likelihood_gradient - log_scales / PRIOR_DEVIATION**2
+        log_scales += FIRST_STEP_SIZE * STEP_SIZE_DECAY**step * np.tanh(gradient)
+    return np.exp(log_scales)
+
+
+def _likelihood_gradient(scaled: Array, targets: Array) -> Array:
+    """The gradient of the log marginal likelihood, by the log of each coordinate's scale."""
+    distances = _distances(scaled, scaled)
+    precision = np.linalg.inv(_covariance(distances))
+    alpha = precision @ targets
+    pair_weights = (np.outer(alpha, alpha) - precision) * np.exp(-distances)
+    # Half the weighted sum of (x_i - x_j)**2 over all pairs, without forming the differences.
+    squares = pair_weights.sum(axis=1) @ scaled**2
+    products = (scaled * (pair_weights @ scaled)).sum(axis=0)
+    gradient: Array = -3 * (squares - products)
+    return gradient

@@ -1,4 +1,4 @@
-"""The keys of a space file."""
+"""The keys of a space file, as pydantic models. `docs/space.md` says what each one means."""
 
 import shlex
 from typing import Annotated, Any, Literal, Self
@@ -8,80 +8,119 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ModelWrapValidatorHandler,
     PositiveFloat,
     PositiveInt,
+    PrivateAttr,
     model_validator,
 )
 
-from hpo.capabilities import TRAINERS, Capabilities
+from hpo import dialects
+from hpo.capabilities import TRAINERS, Capabilities, TrainerRow
+from hpo.errors import InputError
 from hpo.metrics import known_sign
 
 MAX_STEPS = 2**31 - 1
-RUNNERS = ("command", "python", "keras", "data")
+
+_STEP_TIME_DEFAULTS = {"metric": "step_time", "workers": 1, "steps": 200}
+"""For a study whose result is the engine's own step time."""
 
 
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) or value is None else [value]
+def _as_list(value: Any) -> Any:
+    """One value may be written without its list."""
+    if value is None or isinstance(value, list):
+        return value
+    return [value]
 
 
-def _arguments(value: Any) -> Any:
+def _as_arguments(value: Any) -> Any:
+    """A command may be one line, as a shell would split it. In a list, `true` is a word."""
+    if isinstance(value, str):
+        return shlex.split(value)
     if isinstance(value, list):
         return [str(item).lower() if isinstance(item, bool) else item for item in value]
-    return shlex.split(value) if isinstance(value, str) else value
+    return value
 
 
-def _share_or_file(value: Any) -> Any:
+def _as_validation(value: Any) -> Any:
     if isinstance(value, dict):
         return Latest.model_validate(value)
-    if not isinstance(value, str) and not (isinstance(value, float) and 0 < value < 1):
+    is_share = isinstance(value, float) and 0 < value < 1
+    if not is_share and not isinstance(value, str):
         raise ValueError(
             "give a share of the rows between 0 and 1, a file, or {by: COLUMN, share: 0.2}"
         )
     return value
 
 
-def _schema(value: Any) -> Any:
-    if isinstance(value, str) and "." not in value:
-        return value
-    return OwnSchema.model_validate({"proto": value} if isinstance(value, str) else value)
+def _as_schema(value: Any) -> Any:
+    """A word names a dialect, and anything with a dot in it is the path of a schema."""
+    if not isinstance(value, str):
+        return OwnSchema.model_validate(value)
+    return OwnSchema.model_validate({"proto": value}) if "." in value else value
 
 
-def _confirmation(value: Any) -> Any:
+def _as_metric(value: Any) -> Any:
+    return {"name": value} if isinstance(value, str) else value
+
+
+def _as_confirm(value: Any) -> Any:
     if value in ("auto", True):
         return {}
-    if value is not False and not isinstance(value, dict | Confirm):
+    if value is False:
+        return None
+    if not isinstance(value, dict | Confirm):
         raise ValueError("give auto, false, or {finalists: N, seeds: N}")
-    return None if value is False else value
+    return value
 
 
-Names = Annotated[list[str], BeforeValidator(_listed)]
+def _as_search(value: Any) -> Any:
+    """A `search:` whose entries have all been commented out is null in YAML."""
+    return {} if value is None else value
+
+
+Names = Annotated[list[str], BeforeValidator(_as_list)]
 Steps = Annotated[int, Field(gt=0, le=MAX_STEPS)]
 
 
 class Keys(BaseModel):
+    """A section of a space file. It refuses a key that it does not have."""
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False
     )
 
 
 class Latest(Keys):
+    """A `train.validation` that takes the rows with the highest values in a column."""
+
     by: str
     share: float = Field(0.2, gt=0, lt=1)
 
 
 class OwnSchema(Keys):
+    """A `schema` that is a file of the user's."""
+
     proto: str
     message: str | None = None
     include: Names = []
 
 
 class Confirm(Keys):
+    """The section `confirm`. What it leaves out depends on the number of trials."""
+
     finalists: PositiveInt | None = None
     seeds: int | None = Field(None, ge=2, le=1000)
 
 
 class Train(Keys):
-    command: Annotated[list[str] | None, BeforeValidator(_arguments)] = Field(None, min_length=1)
+    """The section `train`: one key that chooses a trainer, and that trainer's options.
+
+    A trainer's keys need not be declared here. Those that only its row in `TRAINERS` names are
+    accepted as they are, and `given` hands them over.
+    """
+
+    command: Annotated[list[str] | None, BeforeValidator(_as_arguments)] = Field(None, min_length=1)
     python: str | None = None
     keras: str | None = None
     data: str | None = None
@@ -93,9 +132,9 @@ class Train(Keys):
     categorical: Names = []
     numeric: Names = []
     ignore: Names = []
-    validation: Annotated[float | str | Latest, BeforeValidator(_share_or_file)] = 0.2
+    validation: Annotated[float | str | Latest, BeforeValidator(_as_validation)] = 0.2
     batch_size: PositiveInt | None = None
-    hidden: Annotated[list[PositiveInt], BeforeValidator(_listed)] = [128, 64]
+    hidden: Annotated[list[PositiveInt], BeforeValidator(_as_list)] = [128, 64]
     embedding_dim: PositiveInt = 16
     stand_in: bool = False
 
@@ -103,47 +142,68 @@ class Train(Keys):
     trial_timeout: PositiveFloat | None = None
     keep: int = Field(3, ge=0)
 
+    _undeclared: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    def given(self, key: str) -> Any:
+        """The value of any key, or None for an undeclared one that the file does not have."""
+        if key in Train.model_fields:
+            return getattr(self, key)
+        return self._undeclared.get(key)
+
     @property
-    def runner(self) -> str:
-        return next(name for name in RUNNERS if getattr(self, name) is not None)
+    def key(self) -> str:
+        """The key that chooses the trainer."""
+        return self._trainer_keys()[0]
+
+    @property
+    def row(self) -> TrainerRow:
+        return TRAINERS[self.key]
 
     @property
     def can(self) -> Capabilities:
-        """What the trainer that this section chooses can do."""
-        return TRAINERS[self.runner].capabilities
-
-    @property
-    def on_engine(self) -> bool:
-        return self.runner in ("keras", "data")
+        """What the trainer can do."""
+        return self.row.capabilities
 
     @property
     def is_told_steps(self) -> bool:
-        """Whether the trainer is handed the number of steps, rather than working it out from its config."""
+        """Whether the trainer is handed the run's length, and need not find it in its config."""
         return self.command is None or any("{steps}" in argument for argument in self.command)
 
-    @model_validator(mode="after")
-    def _one_runner(self) -> Self:
-        given = [name for name in RUNNERS if getattr(self, name) is not None]
-        if len(given) != 1:
-            raise ValueError(
-                f"give exactly one of {', '.join(RUNNERS)}; found {' and '.join(given) or 'none'}"
-            )
-        users = {
-            "stack": ("keras", "data"),
-            "trial_timeout": ("command", "python"),
-            "keep": ("command", "python"),
-        }
-        for key in sorted(self.model_fields_set - set(RUNNERS)):
-            if self.runner not in (runners := users.get(key, ("data",))):
-                raise ValueError(
-                    f"{key} goes with {' or '.join(runners)}, and {self.runner} would ignore it"
-                )
-        if self.data and not self.label:
+    def _trainer_keys(self) -> list[str]:
+        return [key for key in TRAINERS if self.given(key) is not None]
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _validated(cls, keys: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        if not isinstance(keys, dict):
+            return validate(keys)
+        of_rows = {name for key, row in TRAINERS.items() for name in (key, *row.options)}
+        undeclared = {name: keys[name] for name in keys.keys() & of_rows - cls.model_fields.keys()}
+        train = validate({name: keys[name] for name in keys if name not in undeclared})
+        train._undeclared = undeclared
+        train._require_one_trainer()
+        train._require_options_read(keys.keys() - TRAINERS.keys())
+        if train.data and not train.label:
             raise ValueError("label is missing. Name the column to predict")
-        return self
+        return train
+
+    def _require_one_trainer(self) -> None:
+        found = self._trainer_keys()
+        if len(found) != 1:
+            listed = " and ".join(found) or "none"
+            raise ValueError(f"give exactly one of {', '.join(TRAINERS)}; found {listed}")
+
+    def _require_options_read(self, options: set[str]) -> None:
+        ignored = sorted(options - set(self.row.options))
+        if ignored:
+            option = ignored[0]
+            readers = " or ".join(key for key, row in TRAINERS.items() if option in row.options)
+            raise ValueError(f"{option} goes with {readers}, and {self.key} would ignore it")
 
 
 class Metric(Keys):
+    """The section `metric`. Stored studies hold a hash of its fields, in this order."""
+
     name: str = Field("loss", min_length=1)
     goal: Literal["minimize", "maximize"] | None = None
     pick: Literal["last", "best"] = "last"
@@ -154,16 +214,19 @@ class Metric(Keys):
 
     @property
     def sign(self) -> int:
-        """1 where lower is better, -1 where higher is."""
-        return {"minimize": 1, "maximize": -1, None: known_sign(self.name) or 0}[self.goal]
+        """1 where a lower value is better, and -1 where a higher one is."""
+        if self.goal is None:
+            return known_sign(self.name) or 0
+        return 1 if self.goal == "minimize" else -1
 
     @property
     def sources(self) -> list[str]:
+        """Which of the keys that say where to read the metric are given."""
         return [name for name in ("events", "regex", "file") if getattr(self, name) is not None]
 
     @model_validator(mode="after")
-    def _clear(self) -> Self:
-        if not self.sign:
+    def _is_clear(self) -> Self:
+        if self.sign == 0:
             raise ValueError(
                 f"is a higher or a lower {self.name} better? Add goal: maximize or goal: minimize"
             )
@@ -173,14 +236,16 @@ class Metric(Keys):
 
 
 class Spec(Keys):
+    """The top level of a space file."""
+
     name: str | None = None
     config: str | None = None
-    schema_: Annotated[str | OwnSchema, BeforeValidator(_schema)] = Field("easyrec", alias="schema")
+    schema_: Annotated[str | OwnSchema, BeforeValidator(_as_schema)] = Field(
+        dialects.DEFAULT, alias="schema"
+    )
     block: Names | None = None
     train: Train | None = None
-    metric: Annotated[
-        Metric, BeforeValidator(lambda given: {"name": given} if isinstance(given, str) else given)
-    ] = Metric.model_validate({})
+    metric: Annotated[Metric, BeforeValidator(_as_metric)] = Metric.model_validate({})
     steps: Steps | None = None
     proxy_steps: Steps | None = None
     trials: PositiveInt = 60
@@ -189,36 +254,51 @@ class Spec(Keys):
     workers: int | None = Field(None, ge=1, le=1024)
     sampler: Literal["auto", "tpe", "random", "grid"] = "auto"
     stopping: Literal["auto", "none"] = "auto"
-    confirm: Annotated[Confirm | None, BeforeValidator(_confirmation)] = Confirm.model_validate({})
-    search: Annotated[
-        dict[str, Any], BeforeValidator(lambda given: {} if given is None else given)
-    ] = {}
+    confirm: Annotated[Confirm | None, BeforeValidator(_as_confirm)] = Confirm.model_validate({})
+    search: Annotated[dict[str, Any], BeforeValidator(_as_search)] = {}
+
+    @property
+    def names_schema(self) -> bool:
+        """Whether the file has the key `schema`."""
+        return "schema_" in self.model_fields_set
 
     @property
     def times_steps(self) -> bool:
         """Whether a trial's result is the engine's own step time."""
-        return self.schema_ == "rewriter" and bool(self.train and self.train.on_engine)
+        return self.train is not None and _times_steps(self.schema_, self.train.can)
 
     @model_validator(mode="before")
     @classmethod
     def _with_defaults(cls, keys: dict[str, Any]) -> dict[str, Any]:
         train = keys["train"] if isinstance(keys.get("train"), dict) else {}
-        if keys.get("schema") == "rewriter" and train.keys() & {"keras", "data"}:
-            keys = {"metric": "step_time", "workers": 1, "steps": 200} | keys
+        rows = [row for key, row in TRAINERS.items() if key in train]
+        if any(_times_steps(keys.get("schema"), row.capabilities) for row in rows):
+            return _STEP_TIME_DEFAULTS | keys
         return keys
 
     @model_validator(mode="after")
-    def _fits_runner(self) -> Self:
-        if self.times_steps and (self.metric.name, self.metric.sign, self.workers) != (
-            "step_time",
-            1,
-            1,
-        ):
+    def _fits_trainer(self) -> Self:
+        if self.train is None:
+            return self
+        metric = self.metric
+        if self.times_steps and (metric.name, metric.sign, self.workers) != ("step_time", 1, 1):
             raise ValueError(
-                "rewriter minimizes step_time, one trial at a time. Remove metric and workers"
+                f"{self.schema_} minimizes step_time, one trial at a time. "
+                "Remove metric and workers"
             )
-        if self.train and self.metric.sources and not self.train.command:
-            raise ValueError(f"metric.{self.metric.sources[0]} goes with train.command only")
-        if self.train and self.metric.pick == "best" and self.train.on_engine:
+        if metric.sources and not self.train.command:
+            raise ValueError(f"metric.{metric.sources[0]} goes with train.command only")
+        if metric.pick == "best" and not self.train.can.reports_own_progress:
             raise ValueError("metric.pick: best goes with train.command or train.python only")
         return self
+
+
+def _times_steps(schema: object, can: Capabilities) -> bool:
+    """Whether a trainer that can do this is timed under this schema, rather than trained."""
+    if can.reads_whole_config or not isinstance(schema, str):
+        return False
+    try:
+        return dialects.named(schema).tunes_step_time
+    except InputError:
+        # It is a path, or a misspelled name. Reading the schema says which, with the file's line.
+        return False

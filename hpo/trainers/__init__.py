@@ -1,1 +1,1 @@
-"""The ways to train a job: the engine, the user's function, or the user's command."""
+"""The ways to train a job: on the engine, through the user's function, or through their command."""

@@ -1,50 +1,88 @@
-"""The interface that every runner has."""
+"""The interface that every trainer has. `hpo.capabilities` lists them, with what each can do."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 from hpo.job import Job, Outcome, Report
 from hpo.trainers.secrets import Masker
 
+if TYPE_CHECKING:
+    from hpo.readings.tracker import Goal
+    from hpo.space.file import SpaceFile
+    from hpo.space.spec import Train
+
+type Say = Callable[[str], None]
+"""Takes a sentence for the user."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a trainer is made from.
+
+    Attributes:
+        file: The space file, which also puts its line in front of an error.
+        train: Its section `train`.
+        goal: The metric to report.
+        seed: The study's seed.
+        say: Takes what the user should know, such as how a table was read.
+    """
+
+    file: SpaceFile
+    train: Train
+    goal: Goal
+    seed: int
+    say: Say
+
 
 @dataclass(frozen=True)
 class TrainerInfo:
-    """What a runner knows once it has started."""
+    """What a trainer knows once it has started.
+
+    Attributes:
+        identity: A text for each thing, such as `data` or `model`, whose change makes results
+            incomparable.
+        device: What it trains on, where it knows.
+        embeddings: Whether the model has embeddings, where it knows.
+        stack: How many jobs it can train as one.
+        versions: The versions of the libraries that it trains with.
+        has_unusable_gpu: Whether it trains on the CPU although the machine has a GPU.
+        optimizer: The optimizer that the user's model was compiled with, as Keras serializes it.
+    """
 
     identity: dict[str, str]
-    """A hash for each thing, such as `data` and `model`, whose change makes results incomparable."""
     device: str = ""
     embeddings: bool | None = None
     stack: int = 1
-    """How many jobs it can train as one."""
     versions: dict[str, str] = field(default_factory=dict)
     has_unusable_gpu: bool = False
-    """Whether it trains on the CPU although the machine has a GPU."""
     optimizer: dict[str, Any] | None = None
-    """The optimizer that the user's model was compiled with, as Keras serializes it, where that was asked for."""
 
 
+@dataclass
 class Trainer(ABC):
-    """Made in the coordinator, where it must stay light; then pickled, and started in each worker process.
+    """A way to train a job.
 
-    Each is a dataclass with a `folder`, where the user's files are. On a cluster that is replaced by the node's copy.
-    A worker makes it the working directory.
+    A trainer is made in the coordinator, where it must import nothing heavy. It is then pickled,
+    and started once in each worker process.
+
+    Attributes:
+        folder: Where the user's files are. A worker makes it the working directory.
+        prints_in_worker: Whether what the worker itself prints during a job is that job's log.
+        needs_trial_step: Whether `check` should train one step, since nothing less finds a fault.
     """
 
     folder: Path
-    prints_in_worker: ClassVar[bool] = False
-    """Whether what the worker itself prints during a job is that job's log."""
 
-    def masker(self) -> Masker:
-        """What keeps secrets out of all text that comes from this runner."""
-        return Masker()
+    prints_in_worker: ClassVar[bool] = False
+    needs_trial_step: ClassVar[bool] = False
 
     @abstractmethod
-    def start(self, say: Callable[[str], None]) -> TrainerInfo:
-        """Called once, before any job. Raises `InputError` for what the user must fix."""
+    def start(self, say: Say) -> TrainerInfo:
+        """Is called once, before any job. Raises `InputError` for what the user must fix."""
 
     @abstractmethod
     def run(self, jobs: Sequence[Job], report: Report) -> list[Outcome]:
@@ -52,3 +90,26 @@ class Trainer(ABC):
 
         Divergence and a crash of the user's code are outcomes. An exception ends the study.
         """
+
+    def embeddings(self) -> bool | None:
+        """Whether the model has embeddings, where that is known before the trainer starts."""
+        return None
+
+    def stand_in(self) -> str | None:
+        """The name of the built-in model that is trained in place of the config's own, if any."""
+        return None
+
+    def masker(self) -> Masker:
+        """What keeps secrets out of all the text that comes from this trainer."""
+        return Masker()
+
+    def moved_to(self, folder: Path) -> Self:
+        """The same trainer, for a machine that has the user's files in another folder."""
+        return dataclasses.replace(self, folder=folder)
+
+
+class TrainerClass(Protocol):
+    """What a row of `hpo.capabilities.TRAINERS` names: a subclass of `Trainer` with this method."""
+
+    def from_request(self, request: Request) -> Trainer:
+        """Makes the trainer. Raises `InputError` for any fault that shows before it starts."""

@@ -1,54 +1,74 @@
-"""Trains by running the user's own trainer, unmodified."""
+"""The trainer that runs the user's own program, unmodified."""
 
-import contextlib
-import os
 import re
-import select
 import signal
-import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from hpo.config.schema import bundled
-from hpo.errors import InputError, suggest
+from hpo.errors import suggest
+from hpo.files import tail
 from hpo.job import LOG, Job, Outcome, Report
 from hpo.readings.names import Reading
 from hpo.readings.printed import Printed
 from hpo.readings.sources import Events, JsonFile, Source
 from hpo.readings.tracker import Goal, Tracker
 from hpo.trainers import endings, trial_folder
-from hpo.trainers.base import Trainer, TrainerInfo
-from hpo.trainers.logs import CHUNK_BYTES, Log
+from hpo.trainers.base import Request, Say, Trainer, TrainerInfo
+from hpo.trainers.command_checks import require_runnable
+from hpo.trainers.logs import Log
+from hpo.trainers.running_command import POLL_SECONDS, RunningCommand
 from hpo.trainers.secrets import Masker
 
-POLL_SECONDS = 0.1
 GRACE_SECONDS = 2.0
-GATHER_SECONDS = 0.005
-"""Lines are far cheaper to read many at a time, so output is gathered for this long."""
+"""How long a command is given to end after `SIGTERM`."""
 LINES_OF_AN_ERROR = 200
 """How far from the end of a log the start of a traceback is looked for."""
 
 
 @dataclass
 class CommandTrainer(Trainer):
-    """`regex`, `file` and `events` are the space file's keys under `metric`."""
+    """Runs a command for each job, and reads the metric while it runs.
+
+    Attributes:
+        command: The program and its arguments, with placeholders such as `{config}`.
+        config_name: What a trial's copy of the config is called.
+        goal: The metric to read.
+        regex: This and the next two are the keys under `metric` that say where to read it.
+    """
 
     command: Sequence[str]
-    folder: Path
     config_name: str
     goal: Goal
     regex: str | None = None
     file: str | None = None
     events: str | None = None
 
+    @classmethod
+    def from_request(cls, request: Request) -> CommandTrainer:
+        file, command = request.file, request.train.command
+        assert command
+        require_runnable(command, file)
+        metric = file.spec.metric
+        return cls(
+            folder=file.folder,
+            command=command,
+            config_name=file.config_name,
+            goal=request.goal,
+            regex=metric.regex,
+            file=metric.file,
+            events=metric.events,
+        )
+
     def masker(self) -> Masker:
         return Masker(self.command)
 
-    def start(self, say: Callable[[str], None]) -> TrainerInfo:
+    def start(self, say: Say) -> TrainerInfo:
         if self.events:
+            # Compiling the schema of event files takes a moment, which no trial should pay for.
             bundled("events")
         self._masker = self.masker()
         return TrainerInfo({"command": str(list(self.command))})
@@ -65,25 +85,23 @@ class CommandTrainer(Trainer):
             "steps": job.steps,
             "python": sys.executable,
         }
-
-        def fill(text: str) -> str:
-            return re.sub(r"\{(\w+)\}", lambda name: str(placeholders.get(name[1], name[0])), text)
-
-        source: Source
-        if self.file:
-            source = JsonFile(self.goal.metric, job.dir / fill(self.file))
-        elif self.events:
-            source = Events(self.goal.metric, job.dir / fill(self.events))
-        else:
-            source = Printed(
-                self.goal.metric, self.regex, needs_every_value=self.goal.pick == "best"
-            )
+        arguments = [_filled(argument, placeholders) for argument in self.command]
+        source = self._source(job.dir, placeholders)
         log = job.dir / LOG
-        with _Command([fill(argument) for argument in self.command], self.folder) as command:
+        with RunningCommand(arguments, self.folder) as command:
             status = _follow(command, Log(log, self._masker), source, tracker)
         return self._outcome(status, log, source, tracker)
 
+    def _source(self, folder: Path, placeholders: Mapping[str, object]) -> Source:
+        """Where the metric of the trial with this folder is read from."""
+        if self.file:
+            return JsonFile(self.goal.metric, folder / _filled(self.file, placeholders))
+        if self.events:
+            return Events(self.goal.metric, folder / _filled(self.events, placeholders))
+        return Printed(self.goal.metric, self.regex, needs_every_value=self.goal.pick == "best")
+
     def _outcome(self, status: int | None, log: Path, source: Source, tracker: Tracker) -> Outcome:
+        """The outcome of a command that has ended. `status` is None where it was stopped."""
         if tracker.early_end and status != 0:
             return tracker.early_end
         assert status is not None
@@ -95,95 +113,48 @@ class CommandTrainer(Trainer):
             return Outcome("diverged", curve=tracker.curve, reason="the last loss was nan")
         if status == 0 and tracker.has_readings:
             return tracker.finished(source.extent)
-        output = trial_folder.tail(log, LINES_OF_AN_ERROR)
+        output = tail(log, LINES_OF_AN_ERROR)
         cause = endings.described(status) if status else self._not_found(source, tracker, output)
         return endings.after_error(cause, endings.last_words(output), tracker.curve)
 
     def _not_found(self, source: Source, tracker: Tracker, output: str) -> str:
+        """The reason of a run that ended well, but without reporting the metric."""
+        metric = self.goal.metric
         if tracker.selection:
-            return f"it did not report {self.goal.metric} as the baseline did: {tracker.selection.line}"
+            return f"it did not report {metric} as the baseline did: {tracker.selection.line}"
         if isinstance(source, Printed):
             source.note_names(output)
-        where = (
-            self.file
-            or self.events
-            or ("lines that match metric.regex" if self.regex else "its output")
-        )
-        return f"found no {self.goal.metric} in {where}. {suggest(self.goal.metric, source.names, 'Names found')}"
+        printed = "lines that match metric.regex" if self.regex else "its output"
+        where = self.file or self.events or printed
+        return f"found no {metric} in {where}. {suggest(metric, source.names, 'Names found')}"
 
 
-class _Command:
-    """A running command. Leaving the `with` block ends it, and any children that it left behind."""
-
-    def __init__(self, arguments: list[str], folder: Path) -> None:
-        try:
-            self._process = subprocess.Popen(
-                arguments,
-                cwd=folder,
-                env=os.environ | {"PYTHONUNBUFFERED": "1"},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                process_group=0,
-            )
-        except OSError as error:
-            raise InputError(
-                f"train.command: cannot run {arguments[0]}: {error.strerror}."
-            ) from None
-        assert self._process.stdout
-        self._output = self._process.stdout
-        self.is_output_open = True
-
-    def __enter__(self) -> _Command:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.signal_group(signal.SIGKILL)
-        self._process.wait()
-        self._output.close()
-
-    @property
-    def status(self) -> int | None:
-        return self._process.poll()
-
-    def read(self) -> bytes:
-        """The output that is waiting, or that comes within `POLL_SECONDS`."""
-        if not self.is_output_open:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(POLL_SECONDS)
-            return b""
-        output = bytearray()
-        gathering_ends = None
-        while self.is_output_open and len(output) < CHUNK_BYTES:
-            seconds = POLL_SECONDS if gathering_ends is None else gathering_ends - time.monotonic()
-            if seconds <= 0 or not select.select([self._output], [], [], seconds)[0]:
-                break
-            chunk = os.read(self._output.fileno(), CHUNK_BYTES)
-            self.is_output_open = bool(chunk)
-            output += chunk
-            gathering_ends = gathering_ends or time.monotonic() + GATHER_SECONDS
-        return bytes(output)
-
-    def signal_group(self, ending: signal.Signals) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, ending)
+def _filled(text: str, placeholders: Mapping[str, object]) -> str:
+    """A text with its placeholders filled in. Any other braces stay as they are."""
+    return re.sub(r"\{(\w+)\}", lambda found: str(placeholders.get(found[1], found[0])), text)
 
 
-def _follow(command: _Command, log: Log, source: Source, tracker: Tracker) -> int | None:
-    """Logs and reads a command until it ends, or should. Gives its exit status, or None where it was stopped."""
+def _follow(command: RunningCommand, log: Log, source: Source, tracker: Tracker) -> int | None:
+    """Logs and reads a command until it ends, or should.
+
+    Gives its exit status, or None where it was stopped.
+    """
 
     def track(readings: Iterable[Reading]) -> None:
         for reading in readings:
             tracker.add(reading)
 
     polled_at = 0.0
-    while (status := command.status) is None and not tracker.early_end:
+    while command.status is None and not tracker.early_end:
         track(source.take(log.write(command.read())))
         if time.monotonic() >= polled_at + POLL_SECONDS:
             track(source.poll(has_ended=False))
             polled_at = time.monotonic()
 
-    # Children may be left even after it has ended by itself, and one that left the group may hold the output open.
+    status = command.status
+
+    # Even a command that has ended by itself may have left children behind. One that has left its
+    # group may hold the output open for ever, so the wait has a limit.
     command.signal_group(signal.SIGTERM)
     grace_ends = time.monotonic() + GRACE_SECONDS
     while (command.is_output_open or command.status is None) and time.monotonic() < grace_ends:

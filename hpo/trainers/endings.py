@@ -1,4 +1,4 @@
-"""What the way in which a trainer ended says about its config: it diverged, it crashed, or it was killed."""
+"""How a trainer ended: it diverged, it crashed, or it was killed."""
 
 import re
 import signal
@@ -14,9 +14,9 @@ _FROM_OUTSIDE = (
     signal.SIGUSR2,
     signal.SIGXCPU,
 )
-"""The signals with which a scheduler, the kernel or a person ends a process. A crash raises others."""
+"""The signals with which a scheduler, the kernel or a person ends a process. A crash has others."""
 _SHELL_OFFSET = 128
-"""A shell or a container reports the signal that ended its child as this plus the signal's number."""
+"""A shell reports the signal that ended its child as this plus the signal's number."""
 
 _DIVERGENCE = re.compile(
     r"(?i)\bdiverged\b|NanLoss|FloatingPointError|had (nan|inf) values|nan in summary"
@@ -29,11 +29,12 @@ _TRACEBACK = "Traceback (most recent call last):"
 
 
 def is_from_outside(status: int) -> bool:
-    """Whether an exit status shows that the process was killed or pre-empted. A negative one is a signal."""
+    """Whether an exit status shows a kill or a pre-emption. A negative status is a signal."""
     return -status in _FROM_OUTSIDE or status - _SHELL_OFFSET in _FROM_OUTSIDE
 
 
 def described(status: int) -> str:
+    """An exit status in words."""
     if status >= 0:
         return f"exit status {status}"
     name = signal.Signals(-status).name if -status in signal.Signals else f"signal {-status}"
@@ -41,7 +42,7 @@ def described(status: int) -> str:
 
 
 def last_words(output: str) -> str:
-    """What a program said as it failed: the message of its last Python exception, or else its last line."""
+    """What a program said as it failed: its last Python exception, or else its last line."""
     _, traceback, rest = output.rpartition(_TRACEBACK)
     if traceback:
         # The frames, and the source that they quote, are indented.
@@ -50,7 +51,10 @@ def last_words(output: str) -> str:
 
 
 def after_error(cause: str, message: str, curve: Curve) -> Outcome:
-    """The outcome of a trainer that failed with a message. Many end on a NaN that way, and that is a result."""
+    """The outcome of a trainer that failed with a message.
+
+    Many trainers end that way on a NaN, which is a result and not a fault.
+    """
     for line in message.splitlines():
         if _DIVERGENCE.search(line) and not _REMARK.search(line):
             return Outcome("diverged", curve=curve, reason=line.strip())

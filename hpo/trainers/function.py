@@ -1,8 +1,8 @@
-"""Trains by calling the user's function, in any framework."""
+"""The trainer that calls the user's own function, in any framework."""
 
 import sys
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import chdir
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,11 +19,14 @@ from hpo.readings.names import Reading, Series, series_of
 from hpo.readings.numbers import Number
 from hpo.readings.tracker import Goal, Tracker
 from hpo.trainers import endings, trial_folder
-from hpo.trainers.base import Trainer, TrainerInfo
+from hpo.trainers.base import Request, Say, Trainer, TrainerInfo
 
 
 class _Ended(BaseException):
-    """Not an `Exception`, so that a training loop's own handlers let it pass."""
+    """Ends a function whose trial has diverged or has no chance.
+
+    It is no `Exception`, so that a training loop's own handlers let it pass.
+    """
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,10 @@ class Trial:
     _counter: StepCounter = field(default_factory=StepCounter, repr=False)
 
     def report(self, step: int, value: float) -> None:
-        """Records the metric so far. Does not return when the trial has diverged, or has no chance of winning."""
+        """Records the metric so far.
+
+        This does not return when the trial has diverged, or has no chance of winning.
+        """
         if self._tracker is None:
             return
         self._counter.see_step(int(step))
@@ -61,21 +67,38 @@ class Trial:
 
 @dataclass
 class FunctionTrainer(Trainer):
+    """Calls a function for each job, in the worker's own process.
+
+    Attributes:
+        reference: The function, as `file.py:name`.
+        config_name: What a trial's copy of the config is called.
+        schema: The config's schema.
+        goal: The metric that the function gives.
+    """
+
     reference: str
-    folder: Path
     config_name: str
     schema: Schema
     goal: Goal
 
     prints_in_worker = True
 
-    def start(self, say: Callable[[str], None]) -> TrainerInfo:
+    @classmethod
+    def from_request(cls, request: Request) -> FunctionTrainer:
+        file, reference = request.file, str(request.train.python)
+        with file.at("train", "python"):
+            usercode.split(reference, file.folder)
+        return cls(file.folder, reference, file.config_name, file.config.schema, request.goal)
+
+    def start(self, say: Say) -> TrainerInfo:
         self._function = usercode.load(self.reference, self.folder)
         if not callable(self._function):
             raise InputError(
-                f"{self.reference} is not a function. It must take an hpo.Trial, and return the metric."
+                f"{self.reference} is not a function. "
+                "It must take an hpo.Trial, and return the metric."
             )
-        return TrainerInfo({"function": usercode.split(self.reference, self.folder)[1]})
+        _, name = usercode.split(self.reference, self.folder)
+        return TrainerInfo({"function": name})
 
     def run(self, jobs: Sequence[Job], report: Report) -> list[Outcome]:
         return [self._run(job, Tracker(job, report, self.goal)) for job in jobs]
@@ -115,17 +138,16 @@ class FunctionTrainer(Trainer):
             raise InputError(f"the function did not return the metric, but {returned!r}") from None
 
     def _key_in(self, returned: Mapping[Any, Any]) -> Any:
-        """As in a command's output, `val_loss` comes before `loss`."""
+        """The key that holds the metric. As in a command's output, `val_loss` beats `loss`."""
         metric = self.goal.metric
-        ranks = {
-            key: preference(series)
-            for key in returned
-            if (series := series_of(metric, str(key), Series()))
-        }
+        ranks = {}
+        for key in returned:
+            series = series_of(metric, str(key), Series())
+            if series is not None:
+                ranks[key] = preference(series)
         if not ranks:
-            raise InputError(
-                f"the function returned no {metric}. {suggest(metric, map(str, returned), 'It returned')}"
-            )
+            hint = suggest(metric, map(str, returned), "It returned")
+            raise InputError(f"the function returned no {metric}. {hint}")
         first, *others = (key for key, rank in ranks.items() if rank == min(ranks.values()))
         if others:
             raise InputError(
@@ -135,13 +157,23 @@ class FunctionTrainer(Trainer):
 
 
 def _after_exception(error: BaseException, tracker: Tracker) -> Outcome:
-    own_frames = error.__traceback__ and error.__traceback__.tb_next
-    traceback.print_exception(type(error), error, own_frames)
+    """Prints the exception to the trial's log, and gives the outcome that it stands for."""
+    assert error.__traceback__
+    users_frames = error.__traceback__.tb_next
+    traceback.print_exception(type(error), error, users_frames)
     message = f"{type(error).__name__}: {error}"
-    # A signal handler's `sys.exit(143)`, or a child of `subprocess.run(check=True)` that was killed.
-    status = error.code if isinstance(error, SystemExit) else getattr(error, "returncode", None)
-    if isinstance(error, KeyboardInterrupt) or (
-        isinstance(status, int) and endings.is_from_outside(status)
-    ):
+    if _is_from_outside(error):
         return Outcome("failed", curve=tracker.curve, reason=message, was_killed=True)
     return endings.after_error(message, message, tracker.curve)
+
+
+def _is_from_outside(error: BaseException) -> bool:
+    """Whether an exception shows that the function, or a child of it, was killed.
+
+    That is so for a signal handler's `sys.exit(143)`, and for such a status in the error of
+    `subprocess.run(check=True)`.
+    """
+    if isinstance(error, KeyboardInterrupt):
+        return True
+    status = error.code if isinstance(error, SystemExit) else getattr(error, "returncode", None)
+    return isinstance(status, int) and endings.is_from_outside(status)

@@ -19,14 +19,14 @@ _STDOUT = 1
 
 
 class Log:
-    """Appends a trainer's output to a file, whole lines at a time, so that no secret is cut in two."""
+    """Appends output to a file, whole lines at a time, so that no secret is cut in two."""
 
     def __init__(self, path: Path, masker: Masker) -> None:
         self._path, self._masker = path, masker
         self._unfinished_line = b""
 
     def write(self, chunk: bytes) -> bytes:
-        """Gives the lines that the chunk completes, as they were printed: the metric is read before masking."""
+        """Writes the lines that a chunk completes, and gives them unmasked, to read the metric."""
         output = self._unfinished_line + chunk
         end = max(output.rfind(b"\n"), output.rfind(b"\r")) + 1
         if len(output) - end > LONGEST_LINE_BYTES:
@@ -47,10 +47,10 @@ class Log:
 
 @contextmanager
 def logging_own_output(log: Log) -> Iterator[None]:
-    """Copies what this worker prints to a log, be it from Python, from native code or from a child process.
+    """Copies what this worker prints to a log: from Python, native code or a child process.
 
-    A worker's output is a temporary file with no name. A pipe would block native code that holds the GIL, and would
-    lose the last words of a crash, which `complete_log` recovers from the file.
+    A worker's output is a temporary file with no name. A pipe would block native code that holds
+    the GIL, and would lose the last words of a crash, which `complete_log` recovers from the file.
     """
     os.ftruncate(_STDOUT, 0)
     os.lseek(_STDOUT, 0, os.SEEK_SET)
@@ -84,7 +84,7 @@ def complete_log(path: Path, output: IO[bytes]) -> None:
         return
     with path.open("a+b") as file:
         file.seek(0)
-        copied_lines = sum(line.endswith(b"\n") for line in file)
+        copied_lines = sum(line.count(b"\n") for line in file)
     output.seek(0)
     log = Log(path, Masker())
     log.write(b"".join(itertools.islice(output, copied_lines, None)))

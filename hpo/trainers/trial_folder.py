@@ -8,13 +8,12 @@ from hpo.config.edit import apply
 from hpo.config.scanner import Tree
 from hpo.job import Job
 
-TAIL_BYTES = 1 << 16
-
 
 def prepare(job: Job, config_name: str) -> tuple[Path, str]:
     """Makes the folder afresh, and gives the path and the text of its config.
 
-    Whatever the config has the trainer write goes into this folder, and so never over the user's own results.
+    Whatever the config has the trainer write goes into this folder, and so never over the user's
+    own results.
     """
     shutil.rmtree(job.dir, ignore_errors=True)
     job.dir.mkdir(parents=True)
@@ -25,10 +24,3 @@ def prepare(job: Job, config_name: str) -> tuple[Path, str]:
     text = apply(tree, changes)
     (job.dir / config_name).write_bytes(text.removeprefix("\ufeff").encode())
     return job.dir / config_name, text
-
-
-def tail(log: Path, lines: int = 20) -> str:
-    """The last lines of a log."""
-    with log.open("rb") as file:
-        file.seek(max(log.stat().st_size - TAIL_BYTES, 0))
-        return "\n".join(file.read().decode(errors="replace").splitlines()[-lines:])

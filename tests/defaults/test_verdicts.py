@@ -71,7 +71,8 @@ def test_a_trial_that_is_always_killed_is_given_up(study):
 
 
 def test_kills_in_confirmation_leave_the_verdict_open(study):
-    script = f'if is_confirming and rate > 0.001 and not os.path.exists("calm"): os.kill(os.getpid(), 9)\n{PLAIN}'
+    script = 'if is_confirming and rate > 0.001 and not os.path.exists("calm"):\n'
+    script += f"    os.kill(os.getpid(), 9)\n{PLAIN}"
     assert study(script, trials=4, status=1).verdict == "unconfirmed"
     Path("calm").touch()
     assert study(script, trials=4).verdict == "improved"

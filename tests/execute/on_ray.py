@@ -1,5 +1,7 @@
-"""Starts a Ray cluster on loopback, and runs studies on it. Run it only inside a network namespace of its own:
-a Ray head looks up cloud metadata addresses as it starts.
+"""Starts a Ray cluster on loopback, and runs studies on it.
+
+Run it only inside a network namespace of its own: a Ray head looks up cloud metadata addresses as
+it starts.
 """
 
 import json
@@ -45,7 +47,8 @@ def cluster():
 
 def node(nodes, name, cpus, gpus=0):
     os.environ["NODE"] = name
-    # A node that joins deletes the project's folder and unpacks it anew, so it must not share that of another.
+    # A node that joins deletes the project's folder and unpacks it anew, so it must not
+    # share that of another.
     own = (
         {"gcs_server_port": 6400, "include_dashboard": False}
         if name == "head"

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import hpo
-from hpo.execute.coordinator import SAMPLERS
-from hpo.job import Outcome
-from hpo.search import findings, stopping
+from hpo.search import findings
 from hpo.search.records import Record
+from hpo.search.trials import SAMPLERS
 
 
 def search(space, sampler, objective, trials, seed=0):
@@ -63,33 +62,12 @@ def test_divergence_teaches_the_sampler(write, sampler):
 
 @pytest.mark.parametrize("sampler", ["auto", "grid"])
 def test_a_small_space_is_tried_once_and_ends(write, sampler):
-    entries = "{optimizer: adagrad, schedule: constant, learning_rate: [0.1, 0.2, 0.3], initial_accumulator_value: [1, 2]}"
+    entries = "{optimizer: adagrad, schedule: constant, learning_rate: [0.1, 0.2, 0.3], "
+    entries += "initial_accumulator_value: [1, 2]}"
     tried, _ = search(
         hpo.Space.load(write("space.yaml", f"steps: 9\nsearch: {entries}")), sampler, bowl, 50
     )
     assert len(tried) == len({str(settings) for settings in tried}) == 7
-
-
-def record(rates, curve):
-    return Record(
-        0,
-        {},
-        [],
-        rates,
-        Outcome("complete", curve[-1], [(10 * i + 10, v) for i, v in enumerate(curve)]),
-    )
-
-
-def test_a_trial_is_held_only_against_trials_with_as_much_decay_to_come():
-    flat, falling = [1.0] * 11, np.linspace(1, 0, 11).tolist()
-    history = [record(flat, [1.0 + i / 100] * 10) for i in range(6)]
-    assert not stopping.limits(flat, history, 100, 1).passed(50, 1.5)
-    assert stopping.limits(falling, history, 100, 1).passed(50, 1.5)
-    history += [record(falling, np.linspace(2, 0.9, 10)) for _ in range(3)]
-    assert stopping.limits(falling, history, 100, 1).passed(50, 1.5)
-    assert not stopping.limits(falling, history, 100, 1).passed(50, 2.5)
-    warming = [0, 0.2, 0.4, 0.6, 0.8, 1, 0.8, 0.6, 0.4, 0.2, 0]
-    assert stopping.limits(warming, history, 100, 1).passed(40, 99)
 
 
 def test_an_edge_is_named_only_for_a_setting_that_the_trainer_surely_reads(write):

@@ -17,7 +17,8 @@ config, out = sys.argv[1:3]
 text, trial = open(config).read(), os.path.basename(out)
 rate = float(re.search(r"learning_rate: ([\\d.e-]+)", text)[1])
 """
-CHILD = 'print(subprocess.Popen(["sleep", "600"]).pid, os.getpid(), file=open("pids", "a"), flush=True)\n'
+CHILD = 'child = subprocess.Popen(["sleep", "600"]); '
+CHILD += 'print(child.pid, os.getpid(), file=open("pids", "a"), flush=True)\n'
 
 
 @pytest.fixture
@@ -64,7 +65,8 @@ print(sys.argv[3], "loss =", abs(rate - 0.01))
 
 @pytest.mark.parametrize(("pick", "value"), [("last", 0.6), ("best", 0.8)])
 def test_the_last_value_counts_or_the_best(command, pick, value):
-    script = """open(out + "/m.jsonl", "w").write('{"step": 7, "auc": 0.8}\\n{"step": 90, "auc": 0.6}')"""
+    lines = '{"step": 7, "auc": 0.8}\n{"step": 90, "auc": 0.6}'
+    script = f'open(out + "/m.jsonl", "w").write({lines!r})'
     result = hpo.run(
         command(script, f"metric: {{name: auc, file: m.jsonl, pick: {pick}}}"), 1, quiet=True
     )
@@ -157,7 +159,8 @@ def test_mistakes_are_named_before_anything_runs(project, train, keys, message):
 
 def test_the_environment_reaches_no_study_file(command, monkeypatch):
     monkeypatch.setenv("MY_API_TOKEN", "s3cr3t-v4lue")
-    script = 'print("using", os.environ["MY_API_TOKEN"], "loss = 1")\nassert trial != "1", os.environ["MY_API_TOKEN"]'
+    script = 'print("using", os.environ["MY_API_TOKEN"], "loss = 1")\n'
+    script += 'assert trial != "1", os.environ["MY_API_TOKEN"]'
     folder = hpo.run(command(script), 3, quiet=True).folder
     assert "using [MY_API_TOKEN]" in (folder / "trials/0/log.txt").read_text()
     assert not [

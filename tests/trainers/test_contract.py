@@ -35,7 +35,8 @@ def make():
     import keras
     x = np.random.default_rng(0).normal(size=(64, 2))
     rows = x, x.sum(axis=1)
-    return hpo.Workload(lambda: keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)]), rows, rows, "mse")
+    build = lambda: keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+    return hpo.Workload(build, rows, rows, "mse")
 
 if __name__ == "__main__":
     for step, loss in losses(hpo.Config(open(sys.argv[1]).read()), int(sys.argv[2])):

@@ -1,0 +1,112 @@
+"""The first phase of a study: which search trial to start next, and when to stop starting them."""
+
+import dataclasses
+
+from hpo.search import pacing, stopping
+from hpo.search.bayesian import Bayesian
+from hpo.search.decisions import Abandon, Situation, StartTrial, Wait
+from hpo.search.jobs import JobMaker
+from hpo.search.records import History, Record
+from hpo.search.samplers import Grid, Random, Sampler, Tpe
+from hpo.search.timing import Timing
+from hpo.space.space import Space
+
+SAMPLERS: dict[str, type[Sampler]] = {
+    "auto": Bayesian,
+    "tpe": Tpe,
+    "random": Random,
+    "grid": Grid,
+}
+"""By the value of the space file's key `sampler`."""
+
+
+class TrialPlanner:
+    """Proposes search trials: first those that were interrupted, and then new ones.
+
+    Attributes:
+        is_space_exhausted: Whether the sampler has found that every config has been tried.
+        is_out_of_time: Whether the timeout is what kept the last trial from starting or ending.
+    """
+
+    def __init__(self, space: Space, seed: int, jobs: JobMaker, timing: Timing) -> None:
+        self._space, self._jobs, self._timing = space, jobs, timing
+        self._spec = space.file.spec
+        assert self._spec.train
+        self._baseline_runs_alone = self._spec.train.can.reports_own_progress
+        self._sampler = SAMPLERS[self._spec.sampler](space, seed)
+        self.is_space_exhausted = False
+        self.is_out_of_time = False
+
+    def decide(self, history: History, situation: Situation) -> StartTrial | Wait | Abandon | None:
+        """What to do next, or None once the search is over."""
+        if len(situation.running) < situation.capacity:
+            start = self._next_trial(history, situation)
+            if start:
+                return start
+        if not situation.running:
+            return None
+        seconds = self._timing.seconds_for_running_trials(history, situation)
+        if seconds is not None and seconds <= 0:
+            self.is_out_of_time = True
+            return Abandon()
+        return Wait(seconds)
+
+    def _next_trial(self, history: History, situation: Situation) -> StartTrial | None:
+        interrupted = self._first_interrupted(history, situation)
+        number = interrupted.number if interrupted else len(history.records)
+        if number >= self._spec.trials:
+            return None
+        known = history.records[: self._count_known_to(number, situation)]
+        if not all(record.outcome for record in known):
+            return None
+        self.is_out_of_time = not self._timing.allows_one_more_trial(history, situation)
+        if self.is_out_of_time:
+            return None
+        if interrupted:
+            return self._again(interrupted, known, history)
+        record = self._proposed(known, history)
+        if record is None:
+            return None
+        return StartTrial(
+            record, self._jobs.of_trial(record, known, history.reference), is_new=True
+        )
+
+    @staticmethod
+    def _first_interrupted(history: History, situation: Situation) -> Record | None:
+        for record in history.records:
+            if record.outcome is None and str(record.number) not in situation.running:
+                return record
+        return None
+
+    def _count_known_to(self, number: int, situation: Situation) -> int:
+        """How many of the first trials this one is proposed from, whatever else has finished."""
+        lag = pacing.lag(number)
+        if not self._sampler.learns:
+            # Only early stopping looks at earlier results, so no worker need wait for them.
+            lag = max(lag, 2 * situation.capacity)
+        count = max(number - lag + 1, 0)
+        if self._baseline_runs_alone and number > 0:
+            return max(count, 1)
+        return count
+
+    def _again(self, record: Record, known: list[Record], history: History) -> StartTrial:
+        """Starts a trial that was interrupted. That may have been because it hung."""
+        job = self._jobs.of_trial(record, known, history.reference)
+        time_limit = job.time_limit or self._timing.hang_limit(history)
+        return StartTrial(record, dataclasses.replace(job, time_limit=time_limit), is_new=False)
+
+    def _proposed(self, known: list[Record], history: History) -> Record | None:
+        """The record of a new trial, or None where no config is left to try."""
+        number = len(history.records)
+        if number == 0:
+            return Record(number, self._space.baseline(), changes=[], rates=[])
+        if self.is_space_exhausted:
+            return None
+        tried = [record.settings for record in known]
+        losses = stopping.likely_losses(known, self._spec.metric.sign)
+        pending = [record.settings for record in history.records[len(known) :]]
+        settings = self._sampler.ask(tried, losses, pending)
+        if settings is None:
+            self.is_space_exhausted = True
+            return None
+        return Record(number, settings, self._space.changes(settings), rates=[])
