@@ -1,5 +1,6 @@
 """Every example in the README and the docs runs as it is written."""
 
+import ast
 import os
 import re
 import subprocess
@@ -11,42 +12,103 @@ from support import PIPELINE, ROOT, cli
 
 import hpo
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README = ROOT / "README.md"
+TUTORIAL = ROOT / "docs/tutorial.md"
+PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
+
 TRAINER = """
 import re, sys
-print("auc =", 0.9 - abs(float(re.search(r"learning_rate(?:_base)?: ([\\d.e-]+)", open(sys.argv[2]).read())[1]) - 0.01))
+rate = re.search(r"learning_rate(?:_base)?: ([\\d.e-]+)", open(sys.argv[2]).read())[1]
+print("auc =", 0.9 - abs(float(rate) - 0.01))
 """
-every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def examples(page):
-    return re.findall(r"(?ms)^```(sh|yaml|python|textproto)\n(.*?)^```", page.read_text())
+@pytest.fixture(autouse=True)
+def activated_environment(monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+
+
+def code_blocks(page, languages="sh|yaml|python|textproto"):
+    """The language and the text of each block."""
+    return re.findall(rf"(?ms)^```({languages})\n(.*?)^```", page.read_text())
+
+
+def file_name_of(text):
+    """The file that a block stands for, which a comment in its first line names."""
+    comment = re.match(r"# (\S+)\n", text)
+    return comment[1] if comment else None
+
+
+def run_block(language, text):
+    """Runs a shell or Python block, and gives all that it printed."""
+    arguments = ["bash", "-ec", text] if language == "sh" else [sys.executable, "-c", text]
+    done = subprocess.run(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if page != TUTORIAL and code_blocks(page)],
+    ids=lambda page: page.name,
 )
-def test_the_examples_run(write, monkeypatch, page):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+def test_the_examples_run(write, page):
+    _, first_space_file = code_blocks(README, "yaml")[0]
+    write("space.yaml", first_space_file)
     write("pipeline.config", PIPELINE)
     write("train.py", TRAINER)
-    write("space.yaml", examples(PAGES[0])[1][1])
     write("solver.prototxt", "base_lr: 0.01\nmomentum: 0.9\nmax_iter: 100\n")
     write("clicks.csv", "shop,clicked\n" + "".join(f"s{i % 7},{i % 2}\n" for i in range(100)))
-    for language, text in examples(page):
-        if name := re.match(r"# (\S+)\n", text):
-            write(name[1], text)
+    for language, text in code_blocks(page):
+        file_name = file_name_of(text)
+        if file_name:
+            write(file_name, text)
         if language == "yaml":
-            assert "Baseline" in cli("check", name[1]).stdout
+            assert "Baseline" in cli("check", file_name).stdout
         elif language == "textproto":
             assert hpo.parse(text, "keras")
-        elif not name and not text.startswith("make"):
-            command = ["bash", "-ec", text] if language == "sh" else [sys.executable, "-c", text]
-            done = subprocess.run(command, capture_output=True, text=True)
-            assert done.returncode == 0, done.stderr
+        elif not file_name and not text.startswith("make"):
+            run_block(language, text)
 
 
-@every_page
+def test_the_tutorial_ends_with_a_merged_diff(write, monkeypatch):
+    monkeypatch.setenv("OPT_HPO", str(ROOT))
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    for role in ("AUTHOR", "COMMITTER"):
+        monkeypatch.setenv(f"GIT_{role}_NAME", "A Reader")
+        monkeypatch.setenv(f"GIT_{role}_EMAIL", "reader@example.com")
+    printed = []
+    for language, text in code_blocks(TUTORIAL, "sh|yaml"):
+        if language == "yaml":
+            write(file_name_of(text), text)
+        else:
+            printed.append(run_block(language, text))
+
+    # What the search finds may differ from one machine to the next. All else is as the page shows.
+    shown = [text for _, text in code_blocks(TUTORIAL, "text")]
+    for real, quoted in zip(printed, shown, strict=True):
+        if not re.search(r"trial  state|improved: trial|loss = ", quoted):
+            assert real == quoted
+    assert any("improved: trial" in output for output in printed)
+    merged = run_block("sh", "git show main:digits_numpy.config")
+    assert merged == Path("studies/space/best.config").read_text()
+    assert merged != (ROOT / "search_spaces/digits_numpy.config").read_text()
+    assert run_block("sh", "git status --short") == ""
+
+
+def test_the_messages_in_troubleshooting_are_real():
+    strings = []
+    for path in (ROOT / "hpo").rglob("*.py"):
+        nodes = ast.walk(ast.parse(path.read_text()))
+        strings += [str(node.value) for node in nodes if isinstance(node, ast.Constant)]
+    all_strings = "\n".join(strings)
+    messages = re.findall(r"(?m)^\| `(.+?)`", (ROOT / "docs/troubleshooting.md").read_text())
+    fixed_parts = [part.strip() for message in messages for part in message.split("...")]
+    assert messages
+    assert [part for part in fixed_parts if part not in all_strings] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
