@@ -61,6 +61,12 @@ def test_the_winner_is_the_confirmed_trial_and_not_the_best_of_the_search():
     assert CONFIG.read_text() == PIPELINE
 
 
+def test_a_finalist_that_lost_to_the_baseline_is_not_exported():
+    store = searched("keep_baseline")
+    assert exported(store).text == PIPELINE
+    assert exported(store, diff=True).text == ""
+
+
 @pytest.mark.parametrize(("trial", "rate"), [(0, "0.0001"), (1, "0.01"), (3, "0.03"), (6, "0.06")])
 def test_any_trial_can_be_named(trial, rate):
     assert exported(searched("improved"), trial=trial).text == PIPELINE.replace("0.0001", rate)
@@ -75,6 +81,7 @@ def test_without_a_complete_trial_there_is_no_winner():
     store = new_store()
     add_trial(store, None)
     assert refusal(store) == "studies/space has no complete trial yet, and so no winner."
+    assert view_of(store).diff == ""
 
 
 def test_the_diff_and_the_block_are_those_of_the_named_trial():
@@ -176,6 +183,7 @@ class TestOutput:
             ("hard-link", "part of a study"),
             ("studies/other/study.log", "part of a study"),
             ("studies/other/space.yaml", "part of a study"),
+            ("link-to-other", "part of a study"),
         ],
     )
     def test_a_file_that_is_needed_is_never_replaced(self, name, role):
@@ -185,6 +193,7 @@ class TestOutput:
         Path("studies/other/space.yaml").write_text("trials: 1")
         Path("rows").write_text("1,2")
         Path("link").symlink_to(CONFIG)
+        Path("link-to-other").symlink_to("studies/other/base.config")
         Path("hard-link").hardlink_to("studies/space/base.config")
         before = Path(name).read_bytes()
         expected = f"-o {name} would overwrite {role}. Name another file."
@@ -208,6 +217,12 @@ class TestOutput:
         assert "would overwrite a .py file" in refusal(store, form="python", output=output)
         Path("notes.csv").write_text(pasted)
         assert "would overwrite a .csv file" in refusal(store, output=Path("notes.csv"))
+
+    def test_a_study_without_a_config_file_can_replace_an_earlier_export(self):
+        store, output = searched("improved", config_path=None), Path("tuned.config")
+        output.write_text("an earlier export")
+        exported(store, output=output)
+        assert output.read_text() == WINNER
 
     def test_a_missing_folder_is_named(self):
         message = refusal(searched(), output=Path("nowhere/tuned.config"))
