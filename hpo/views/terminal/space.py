@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
+from hpo.space.block import BlockSpace
 from hpo.space.domains import Choice, Knob
-from hpo.space.foreign import Foreign
-from hpo.space.part import Part
 from hpo.space.space import Space
 from hpo.views.terminal import words
 
@@ -26,7 +25,7 @@ def lines(space: Space) -> Iterator[str]:
         yield line
 
     for block in space.blocks:
-        if isinstance(block, Foreign) and block.candidates:
+        if block.candidates:
             names = ", ".join(block.prefix + name for name in block.candidates)
             yield f"Candidates, with no known role: {names}."
 
@@ -44,7 +43,7 @@ def _scopes(space: Space) -> dict[str, list[str]]:
     return scopes
 
 
-def _restrictions(block: Part, knob: Knob) -> Iterator[list[str]]:
+def _restrictions(block: BlockSpace, knob: Knob) -> Iterator[list[str]]:
     """For each choice of a block in turn, the answers that lead to a setting.
 
     A choice is left out where every answer does, or where the setting's name says the answer.
