@@ -54,6 +54,7 @@ _LOOK_BACK = 60
 _ASIDE = re.compile(
     r"""
       (?<=\S) [ ]* \( [^():=]* \bbest\b [^():=]* \) (?![ ]*[:=])    # Epoch 3 (new best) loss: 1
+    | (?<=\S) [ ]* \*+ [ ]? (?:new[ ])? best [ ]? \*+               # loss: 1 *best* auc: 2
     | \b(?:time|eta|elapsed|took) \W+ [\d.]+ [ ] min\b              # time: 2 min loss: 1
     """,
     re.VERBOSE | re.IGNORECASE,

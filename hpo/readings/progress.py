@@ -11,10 +11,11 @@ COUNTER_NAMES = frozenset({"step", "global_step", "iter", "iteration", "epoch"})
 
 _COUNT = r"\d{1,3}(?:[,_\u00a0\u202f]\d{3})++(?!\d)|\d++"
 _BEFORE_THE_NAME = r"""
-    (?<![\w/]) (?<!\d-)                         # not "ms/step", nor in "epoch=0-step=19.ckpt"
+    (?<![\w/])                                  # not "ms/step"
     (?: (?P<before>[a-z]++) \]? [ ] )?          # "eval step", "[eval] step"
 """
 _AFTER_THE_NAME = r"""
+    (?! [\w=.-]{0,80} \.(?:ckpt|keras|h5|pth?)\b )  # not in "epoch=0-step=19.ckpt"
     (?: \( (?P<mode>[a-z]++) \) )?              # MMEngine's "Iter(train)"
     ["']? \s*+ [=:\#]? \s*+
     (?: ["'] | \[ [ ]* (?![\d ]+,[ ]) )?        # "[ 50/200]", but not the list "[8, 11]"
@@ -32,8 +33,8 @@ _EPOCH = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 
-_SETTING_WORDS = frozenset(
-    {"per", "every", "last", "max", "total", "decay", "warmup", "accumulation", "lr"}
+_NOT_THE_PRESENT = frozenset(
+    {"per", "every", "from", "last", "max", "total", "decay", "warmup", "accumulation", "lr"}
 )
 """Words before "step" or "epoch" with which its number is something else."""
 _ARGUMENTS = "Namespace("
@@ -85,7 +86,7 @@ def step_on(line: str, has_values: bool) -> Step | None:
 def _is_about_the_present(found: re.Match[str]) -> bool:
     """Whether a step or an epoch is neither a setting nor that of the best value so far."""
     word_before = (found["before"] or "").lower()
-    if word_before in _SETTING_WORDS:
+    if word_before in _NOT_THE_PRESENT:
         return False
     text_before = found.string[: found.start()]
     if _ARGUMENTS in text_before:

@@ -68,6 +68,7 @@ def test_which_values_can_be_the_metric_that_was_asked_for(wanted, found, contex
         ("best-so-far a: 1, b: 2", [Series(is_best=True), Series()]),
         ("Best result: a=1, b=2", [Series(is_best=True), Series(is_best=True)]),
         ("(best) a: 1", [Series(is_best=True)]),
+        ("a: 1 *best* b: 3", [Series(), Series()]),
         ("a: 1 (best 2), b: 3", [Series(), Series()]),
         ("'min' 5 a: 1, max - b: 2", [Series(), Series()]),
         ("max of the new 'a': 1", [Series(is_best=True)]),

@@ -27,6 +27,8 @@ from hpo.readings.progress import Step, epoch_on, step_on
         ("auc: 0.7, best auc: 0.9, step 7", Step(7, 0, False)),
         ("best auc: 0.9 | step 7", Step(7, 0, False)),
         ("step 7, best auc 0.9 at step 3", Step(7, 0, False)),
+        ("10:00:01-step 7", Step(7, 0, False)),
+        ("Restored the checkpoint from step 10", None),
         ("Step 2/10: evaluating", None),
         ("3ms/step 7", None),
         ("step: 0.25", None),
@@ -59,6 +61,7 @@ def test_a_short_run_is_not_taken_for_the_stages_of_a_script():
         ("max epoch: 90, epoch: 3", 3),
         ("seconds per epoch: 12", None),
         ("the end of the best epoch: 2.", None),
+        ("saved epoch=9-val_loss=0.41.keras", None),
         ("epochs: 10", None),
     ],
 )

@@ -158,6 +158,10 @@ def test_endless_labels_cannot_crowd_out_a_series_that_is_known():
     assert run.tracker.finished(Extent()).curve == [(1, 0.9), (2, 0.8)]
 
 
+def test_a_best_held_out_value_has_no_rival_in_a_best_value_that_names_no_rows():
+    assert read("best val auc: 0.7\nbest auc: 0.9", "auc").value == 0.7
+
+
 def test_values_with_an_equal_claim_may_agree():
     assert read("ctr auc: 0.7\ncvr auc: 0.7", "auc").value == 0.7
 
