@@ -10,150 +10,222 @@ import pandas as pd
 
 from hpo.errors import InputError
 
-Array = Any
+type Array = Any
 
-FEW = 20
-"""Whole numbers with at most this many values are categories."""
+NUMERIC = "numeric"
+CATEGORICAL = "categorical"
+USED_KINDS = (CATEGORICAL, NUMERIC)
+"""The kinds of column that a model sees. Any other kind is the reason why one is left out."""
 
-_NO_NUMBER = {"na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--", "\\n", "inf", "-inf"}
-_ORNAMENT = "[\\s'\u2019$€£¥%]"
+MAX_CATEGORICAL_INTEGERS = 20
+"""Whole numbers with at most this many distinct values are categories."""
+MIN_NUMERIC_SHARE = 0.9
+"""A column with this share of numbers is numeric, and any other cell in it is a mistake."""
+MAX_EXACT_INTEGER = 2**53
+"""Above this, a float64 cannot tell neighbouring integers apart."""
+MAX_EXAMPLE_LENGTH = 40
+
+EMPTY = -1
+"""The code of an empty cell. As an index, it picks an entry that is appended for such cells."""
+AMBIGUOUS_MARK = "?"
+
+_THOUSANDS_SEPARATORS = {".": ",", ",": "."}
+"""For each decimal mark, the separator that goes with it."""
+_NON_TEXT_DTYPE_KINDS = "biufM"
+_MISSING_NUMBER = {"na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--", "\\n", "inf", "-inf"}
+_ORNAMENTS = "[\\s'\u2019$€£¥%]"
+_UNICODE_MINUS = "\u2212"
+# Such as `user_id`, `zip`, Criteo's `C14`, or `userId`.
 _ID_NAME = re.compile(
     r"(?i:(^|[^a-z])(ids?|code|zip|postcode|key|user|item|category|c\d+|[uv]id)$)|[a-z]I[dD]$"
 )
 
 
-def _spelling(point: str, thousands: str) -> str:
-    point, thousands = re.escape(point), re.escape(thousands)
-    return rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:{thousands}\d{{3}})+)(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?"
-
-
 class Column:
-    """A column as its distinct values, and each row's position among them (-1 where the cell is empty)."""
+    """A column, held as its distinct values so that each is examined once.
+
+    Attributes:
+        name: The column's name.
+        values: Its distinct values.
+        codes: For each row, the position of its value in `values`, or `EMPTY`.
+        is_declared_categorical: Whether its dtype is pandas's `category`, or boolean.
+        is_text: Whether the values are text, which may still spell numbers.
+        decimal_mark: The mark with which text is read as numbers, or `AMBIGUOUS_MARK`.
+    """
 
     def __init__(self, name: str, cells: pd.Series[Any]) -> None:
         self.name = name
-        self.is_labelled = isinstance(
-            cells.dtype, pd.CategoricalDtype
-        ) or pd.api.types.is_bool_dtype(cells)
+        is_category = isinstance(cells.dtype, pd.CategoricalDtype)
+        self.is_declared_categorical = is_category or pd.api.types.is_bool_dtype(cells)
         try:
             codes, values = pd.factorize(cells)
-        except TypeError:
+        except TypeError as error:
             raise InputError(
                 f"column {name} holds lists. Add it to train.ignore, or use train.keras."
-            ) from None
-        self.values: Any = pd.Series(
-            values.astype(object) if self.is_labelled else values
-        ).infer_objects()
-        self.is_text = self.values.dtype.kind not in "biufM"
+            ) from error
+        if self.is_declared_categorical:
+            values = values.astype(object)
+        self.values: Any = pd.Series(values).infer_objects()
         self.codes: Array = codes
+        self.is_text = self.values.dtype.kind not in _NON_TEXT_DTYPE_KINDS
+        self.decimal_mark = "."
         if self.is_text:
-            self._merge(self.values.astype(str).str.normalize("NFKC").str.strip().replace("", None))
-        self.point = "."
-
-    def _merge(self, spelled: Any) -> None:
-        merged, values = pd.factorize(spelled)
-        self.codes, self.values = np.append(merged, -1)[self.codes], pd.Series(values, dtype=str)
+            normalized = self.values.astype(str).str.normalize("NFKC").str.strip()
+            self._respell(normalized.replace("", None))
 
     def fold_case(self) -> None:
+        """Makes values that differ only in case the same."""
         if self.is_text:
-            self._merge(self.values.str.lower())
-
-    @cached_property
-    def _bare(self) -> Any:
-        """The values without currency signs and the like. Empty where they say that a number is missing."""
-        bare = self.values.str.replace(_ORNAMENT, "", regex=True).str.replace("\u2212", "-")
-        return bare.str.replace(r"^\((.*)\)$", r"-\1", regex=True).mask(
-            bare.str.lower().isin(_NO_NUMBER), ""
-        )
-
-    @cached_property
-    def _fits(self) -> dict[str, Array]:
-        """For each decimal mark, which values read as numbers."""
-        marks = {".": ",", ",": "."}
-        return {
-            point: self._bare.str.fullmatch(f"(?:{_spelling(point, marks[point])})?").to_numpy()
-            for point in marks
-        }
+            self._respell(self.values.str.lower())
 
     @property
-    def decimal_marks(self) -> list[str]:
-        """The marks with which every value reads as a number."""
-        return [point for point, fits in self._fits.items() if fits.all()] if self.is_text else []
+    def possible_decimal_marks(self) -> list[str]:
+        """The marks with which every value of a text column reads as a number."""
+        if not self.is_text:
+            return []
+        return [mark for mark, is_number in self._is_number_by_mark.items() if is_number.all()]
 
     @cached_property
     def numbers(self) -> Array:
-        """Each distinct value as a number, and last a NaN for empty cells."""
-        values = self.values
+        """Each distinct value as a number, and last a NaN for empty cells. `codes` index it."""
         if self.is_text:
-            if self.point == "?":
-                raise InputError(
-                    f"column {self.name}: {self._example(self._bare.str.contains('[.,]').to_numpy())} could have a "
-                    "decimal mark or a thousands separator. Save the numbers without thousands separators."
-                )
-            if not self._fits[self.point].all():
-                raise InputError(
-                    f"column {self.name}: {self._example(~self._fits[self.point])} is not a number like the others. "
-                    "Correct it, or list the column in train.categorical or train.ignore."
-                )
-            plain = self._bare.str.replace("," if self.point == "." else ".", "").str.replace(
-                ",", "."
-            )
-            values = plain.replace("", "nan").astype("float64") / np.where(
-                self.values.str.endswith("%"), 100, 1
-            )
-        elif values.dtype.kind == "M":
-            values = (values - values.min()).dt.total_seconds()
+            values = self._parse_numbers()
+        elif self.values.dtype.kind == "M":
+            values = (self.values - self.values.min()).dt.total_seconds()
+        else:
+            values = self.values
         numbers = np.append(values.to_numpy("float64"), np.nan)
         return np.where(np.isfinite(numbers), numbers, np.nan)
 
     @property
     def is_numeric(self) -> bool:
-        """Also where nearly all cells are numbers: `numbers` then names the cell that is not."""
-        if self.is_labelled or not self.is_text:
-            return not self.is_labelled
-        written = (self._bare != "").to_numpy()
-        fits = (self._fits["."] | self._fits[","]) & written
-        rows = np.bincount(self.codes[self.codes >= 0], minlength=len(fits))
-        leading_zero = self._bare.str.fullmatch(r"0\d+").any()
-        return bool(
-            fits.any() and rows[fits].sum() >= 0.9 * rows[written].sum() and not leading_zero
-        )
+        """Whether all or nearly all cells are numbers. `numbers` names a cell that is not."""
+        if self.is_declared_categorical:
+            return False
+        if not self.is_text:
+            return True
+        has_leading_zeros = self._bare_text.str.fullmatch(r"0\d+").any()
+        if has_leading_zeros:
+            return False
+        is_present = (self._bare_text != "").to_numpy()
+        is_number = is_present & (self._is_number_by_mark["."] | self._is_number_by_mark[","])
+        row_counts = np.bincount(self.codes[self.codes != EMPTY], minlength=len(is_number))
+        number_rows = row_counts[is_number].sum()
+        present_rows = row_counts[is_present].sum()
+        return bool(is_number.any() and number_rows >= MIN_NUMERIC_SHARE * present_rows)
 
     @property
     def is_whole(self) -> bool:
+        """Whether all of its numbers are integers."""
         return bool(np.all(np.nan_to_num(self.numbers) % 1 == 0))
 
-    def kind(self) -> str:
-        """`numeric`, `categorical`, or why it is left out."""
-        if len(self.values) + (self.codes < 0).any() < 2:
+    def infer_kind(self) -> str:
+        """`NUMERIC`, `CATEGORICAL`, or the reason why the column is left out.
+
+        Where whole numbers turn out to be categories, equal numbers are given one code.
+        """
+        distinct_cells = len(self.values)
+        if (self.codes == EMPTY).any():
+            distinct_cells += 1
+        if distinct_cells < 2:
             return "constant"
+
+        has_many_values = len(self.values) > MAX_CATEGORICAL_INTEGERS
+        is_unique = has_many_values and len(self.values) == len(self.codes)
         is_id = bool(_ID_NAME.search(self.name))
-        is_unique = len(self.values) == len(self.codes) > FEW
-        if self.is_numeric and not (is_id and self.is_text and not self.decimal_marks):
-            if not self.is_whole or (not is_id and len(self.values) > FEW):
+        is_id_with_letters = is_id and self.is_text and not self.possible_decimal_marks
+        if self.is_numeric and not is_id_with_letters:
+            is_quantity = not self.is_whole or (has_many_values and not is_id)
+            if is_quantity:
                 counts_rows = is_unique and np.all(np.diff(self.numbers[self.codes]) == 1)
-                return "row number" if counts_rows else "numeric"
-            self._merge_numbers(is_id)
-        return "different in every row" if is_unique else "categorical"
+                return "row number" if counts_rows else NUMERIC
+            self._merge_equal_numbers(is_id)
+        return "different in every row" if is_unique else CATEGORICAL
 
-    def _merge_numbers(self, is_id: bool) -> None:
-        """Makes 1 and 1.0 one category, and NA the same as an empty cell. Long ids would not survive as floats."""
-        if not is_id or np.nanmax(np.abs(self.numbers)) < 2**53:
-            self.codes = np.append(pd.factorize(self.numbers[:-1])[0], -1)[self.codes]
+    def _respell(self, spellings: Any) -> None:
+        """Replaces each value by its new spelling. Values that are now the same share a code."""
+        new_codes, values = pd.factorize(spellings)
+        self._recode(new_codes)
+        self.values = pd.Series(values, dtype=str)
 
-    def _example(self, wrong: Array) -> str:
-        code = int(np.argmax(wrong))
-        return f"{self.values[code][:40]!r} in data row {int(np.argmax(self.codes == code)) + 1}"
+    def _recode(self, new_codes: Array) -> None:
+        """Replaces each code by its entry in `new_codes`. Empty cells stay empty."""
+        self.codes = np.append(new_codes, EMPTY)[self.codes]
+
+    def _merge_equal_numbers(self, is_id: bool) -> None:
+        """Makes 1 and 1.0 one category, and NA the same as an empty cell."""
+        # Long ids would not survive as floats.
+        if not is_id or np.nanmax(np.abs(self.numbers)) < MAX_EXACT_INTEGER:
+            new_codes, _ = pd.factorize(self.numbers[:-1])
+            self._recode(new_codes)
+
+    @cached_property
+    def _bare_text(self) -> Any:
+        """The values without currency signs and the like. Words for a missing number become ""."""
+        text = self.values.str.replace(_ORNAMENTS, "", regex=True)
+        text = text.str.replace(_UNICODE_MINUS, "-")
+        is_missing = text.str.lower().isin(_MISSING_NUMBER)
+        # Accountants write a negative number in brackets.
+        text = text.str.replace(r"^\((.*)\)$", r"-\1", regex=True)
+        return text.mask(is_missing, "")
+
+    @cached_property
+    def _is_number_by_mark(self) -> dict[str, Array]:
+        """For each decimal mark, which values read as a number, or as a missing one."""
+        return {
+            mark: self._bare_text.str.fullmatch(f"(?:{_number_pattern(mark)})?").to_numpy()
+            for mark in _THOUSANDS_SEPARATORS
+        }
+
+    def _parse_numbers(self) -> Any:
+        """The text values as floats."""
+        if self.decimal_mark == AMBIGUOUS_MARK:
+            has_mark = self._bare_text.str.contains("[.,]").to_numpy()
+            raise InputError(
+                f"column {self.name}: {self._example(has_mark)} could have a decimal mark or a "
+                "thousands separator. Save the numbers without thousands separators."
+            )
+        is_number = self._is_number_by_mark[self.decimal_mark]
+        if not is_number.all():
+            raise InputError(
+                f"column {self.name}: {self._example(~is_number)} is not a number like the others. "
+                "Correct it, or list the column in train.categorical or train.ignore."
+            )
+        text = self._bare_text.str.replace(_THOUSANDS_SEPARATORS[self.decimal_mark], "")
+        text = text.str.replace(",", ".")
+        numbers = text.replace("", "nan").astype("float64")
+        is_percentage = self.values.str.endswith("%")
+        return numbers / np.where(is_percentage, 100, 1)
+
+    def _example(self, is_wrong: Array) -> str:
+        """The first wrong value and the row in which it first appears, for an error message."""
+        code = int(np.argmax(is_wrong))
+        row_number = int(np.argmax(self.codes == code)) + 1
+        return f"{self.values[code][:MAX_EXAMPLE_LENGTH]!r} in data row {row_number}"
 
 
 def settle_decimal_marks(columns: Iterable[Column]) -> None:
-    """A column that reads both ways, such as 1,234, follows the columns that read only one way."""
-    columns = [column for column in columns if column.is_text]
-    sure = {column.decimal_marks[0] for column in columns if len(column.decimal_marks) == 1}
-    for column in columns:
-        if len(column.decimal_marks) == 1:
-            column.point = column.decimal_marks[0]
-        elif len(sure) == 1:
-            column.point = next(iter(sure))
-        elif column.decimal_marks and column.values.str.contains(",").any():
-            column.point = "?"
+    """Sets the `decimal_mark` of each text column.
+
+    A column that reads both ways, such as 1,234, follows the columns that read only one way.
+    """
+    marks_by_column = {each: each.possible_decimal_marks for each in columns if each.is_text}
+    certain_marks = list({marks[0] for marks in marks_by_column.values() if len(marks) == 1})
+    for column, marks in marks_by_column.items():
+        if len(marks) == 1:
+            column.decimal_mark = marks[0]
+        elif len(certain_marks) == 1:
+            column.decimal_mark = certain_marks[0]
+        elif marks and column.values.str.contains(",").any():
+            column.decimal_mark = AMBIGUOUS_MARK
+
+
+def _number_pattern(decimal_mark: str) -> str:
+    """A regular expression for a number with this mark, such as -1,234.5e6."""
+    mark = re.escape(decimal_mark)
+    separator = re.escape(_THOUSANDS_SEPARATORS[decimal_mark])
+    grouped_digits = rf"[1-9]\d{{0,2}}(?:{separator}\d{{3}})+"
+    with_whole_part = rf"(?:\d+|{grouped_digits})(?:{mark}\d*)?"
+    only_fraction = rf"{mark}\d+"
+    exponent = r"(?:[eE][-+]?\d+)?"
+    return rf"[-+]?(?:{with_whole_part}|{only_fraction}){exponent}"

@@ -1,4 +1,4 @@
-"""From a table to arrays. Vocabularies, means and spreads come from the training rows alone."""
+"""Turns the table that a space file names into the arrays that a built-in model trains on."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,224 +6,197 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from hpo.data import tables
-from hpo.data.columns import FEW, Array, Column, settle_decimal_marks
+from hpo.data import splits, tables
+from hpo.data.columns import (
+    CATEGORICAL,
+    NUMERIC,
+    USED_KINDS,
+    Array,
+    Column,
+    settle_decimal_marks,
+)
 from hpo.data.encoded import Encoded, Rows
+from hpo.data.features import Features, copies_label, features_of
+from hpo.data.labels import Labels, labels_of
+from hpo.data.splits import Split
 from hpo.errors import InputError, located, suggest
 from hpo.space.spec import Latest, Train
 
-MAX_CLASSES = 1000
-
-_USED = ("categorical", "numeric")
-"""The kinds of column that the model sees. Any other kind is the reason why it is left out."""
-
 
 def encode(train: Train, folder: Path, say: Callable[[str], None]) -> Encoded:
-    """Reads `train.data`, and says what it found."""
+    """Reads and encodes `train.data`, and says what it took each column for."""
     assert train.data and train.label
     frame = tables.read(train.data, folder, train.label, train.columns)
-    own_rows = len(frame)
+    rows_in_data = len(frame)
     with located(train.data):
         _require_columns(train, frame)
     if isinstance(train.validation, str):
-        extra = tables.read(train.validation, folder, train.label, train.columns)
-        if lacking := [name for name in frame if name not in extra and name not in train.ignore]:
-            raise InputError(
-                f"{train.validation} lacks the columns {', '.join(map(str, lacking))} of {train.data}."
-            )
-        labelled = {
-            name: "category" for name in frame if isinstance(frame[name].dtype, pd.CategoricalDtype)
-        }
-        frame = pd.concat([frame, extra.reindex(columns=frame.columns)], ignore_index=True).astype(
-            labelled
-        )
+        validation_frame = tables.read(train.validation, folder, train.label, train.columns)
+        frame = _with_validation_rows(train, frame, validation_frame)
+
     with located(train.data):
-        by = train.validation.by if isinstance(train.validation, Latest) else None
-        wanted = [str(name) for name in frame if name not in train.ignore or name == by]
-        columns = {name: Column(name, frame[name]) for name in wanted}
-        settle_decimal_marks(columns.values())
-        task, labels, classes = _labels(columns.pop(train.label), train.task)
-        known = np.flatnonzero(~np.isnan(labels))
-        fitted, held = _split(train, columns, known, own_rows)
-        for rows, part in ((fitted, "training"), (held, "validation")):
-            if len(np.unique(labels[rows])) < 2:
-                raise InputError(
-                    f"the label {train.label} has one value in all {len(rows)} {part} rows. Give more rows."
-                )
-        kinds = {name: _kind(column, train, by) for name, column in columns.items()}
-        copies = [
+        columns = _columns_of(train, frame)
+        labels = labels_of(columns.pop(train.label), train.task)
+        split = _split(train, columns, labels, rows_in_data)
+        kinds = {name: _kind_of(column, train) for name, column in columns.items()}
+        leaks = [
             name
             for name, kind in kinds.items()
-            if kind in _USED and _copies(columns[name], kind, labels, fitted)
+            if kind in USED_KINDS
+            and copies_label(columns[name], kind, labels.values, split.training)
         ]
-        # One that the user named stays, and so does the only feature.
-        if any(kind in _USED and name not in copies for name, kind in kinds.items()):
-            kinds |= {
-                name: "gives the label away"
-                for name in copies
-                if name not in train.categorical + train.numeric
-            }
-        features, vocabulary = _features(columns, kinds, fitted)
-    say(
-        f"{len(fitted):,} training and {len(held):,} validation rows; label {train.label}: {task}{classes}"
-    )
-    if len(known) < len(labels):
-        say(f"{len(labels) - len(known):,} rows have no label, and are left out")
-    for kind in dict.fromkeys(kinds.values()):
-        title = kind if kind in _USED else f"left out ({kind})"
-        say(f"{title}: {', '.join(name for name in kinds if kinds[name] == kind)}")
-    for name in copies:
-        if kinds[name] in _USED:
-            say(f"warning: {name} gives the label away, so any optimizer will do well.")
-    scale = float(labels[fitted].std()) if task == "regression" else 1.0
-    outputs = int(np.nanmax(labels)) + 1 if task == "multiclass" else 1
-    labels = (labels - labels[fitted].mean()) / scale if task == "regression" else labels
+        kinds = _without_leaks(train, kinds, leaks)
+        features = features_of(columns, kinds, split.training)
 
-    def part_of(rows: Array) -> Rows:
-        y = (
-            labels[rows].astype("int32")
-            if task == "multiclass"
-            else labels[rows, None].astype("float32")
-        )
-        return {name: values[rows] for name, values in features.items()}, y
+    _say_rows(train.label, labels, split, say)
+    _say_columns(kinds, leaks, say)
+    return _assembled(features, labels, split)
 
-    return Encoded(part_of(fitted), part_of(held), vocabulary, task, outputs, scale)
+
+def _time_column(train: Train) -> str | None:
+    """The name of the column by which the latest rows are chosen for validation, if any."""
+    return train.validation.by if isinstance(train.validation, Latest) else None
 
 
 def _require_columns(train: Train, frame: pd.DataFrame) -> None:
-    by = [train.validation.by] if isinstance(train.validation, Latest) else []
-    lists = {
+    """Checks that each column that `train` names exists, and has only one role."""
+    names_by_key = {
         "label": [str(train.label)],
         "categorical": train.categorical,
         "numeric": train.numeric,
+        "ignore": train.ignore,
     }
-    seen: dict[str, str] = {}
-    for key, names in (lists | {"ignore": train.ignore, "validation.by": by}).items():
+    key_by_name: dict[str, str] = {}
+    for key, names in names_by_key.items():
         for name in names:
-            if name not in frame:
-                hint = (
-                    " If the file has no header, name its columns in train.columns."
-                    if key == "label"
-                    else ""
-                )
+            _require_column(key, name, frame)
+            first_key = key_by_name.setdefault(name, key)
+            if first_key != key:
                 raise InputError(
-                    f"train.{key}: no column is called {name}. {suggest(name, frame.columns, 'Columns')}{hint}"
+                    f"{name} is in both train.{first_key} and train.{key}. Keep it in one."
                 )
-            if seen.setdefault(name, key) != key and key != "validation.by":
-                raise InputError(
-                    f"{name} is in both train.{seen[name]} and train.{key}. Keep it in one."
-                )
+    time_column = _time_column(train)
+    if time_column is not None:
+        _require_column("validation.by", time_column, frame)
 
 
-def _labels(column: Column, task: str | None) -> tuple[str, Array, str]:
-    """The task, each row's label (NaN where it has none), and a few words on the classes."""
-    column.fold_case()
-    if task == "regression" or column.is_numeric:
-        values = column.numbers[:-1]
-        many = len(np.unique(values[~np.isnan(values)])) > (FEW if column.is_whole else 2)
-        if task == "regression" or (task is None and many):
-            return "regression", column.numbers[column.codes], ""
-    else:
-        values = column.values.astype(str).mask(
-            lambda text: text.isin(["na", "n/a", "nan", "null"])
-        )
-    ranks, classes = pd.factorize(values, sort=True)
-    if len(classes) < 2:
+def _require_column(key: str, name: str, frame: pd.DataFrame) -> None:
+    if name in frame:
+        return
+    hint = suggest(name, frame.columns, "Columns")
+    if key == "label":
+        hint += " If the file has no header, name its columns in train.columns."
+    raise InputError(f"train.{key}: no column is called {name}. {hint}")
+
+
+def _with_validation_rows(
+    train: Train, frame: pd.DataFrame, validation_frame: pd.DataFrame
+) -> pd.DataFrame:
+    """One table with the rows of the validation file at its end."""
+    needed = [str(name) for name in frame if name not in train.ignore]
+    lacking = [name for name in needed if name not in validation_frame]
+    if lacking:
         raise InputError(
-            f"the label {column.name} has only one class. A model needs two or more to tell apart."
+            f"{train.validation} lacks the columns {', '.join(lacking)} of {train.data}."
         )
-    names = ", ".join(f"{name:g}" if isinstance(name, float) else str(name) for name in classes[:6])
-    if len(classes) > (2 if task == "binary" else MAX_CLASSES):
-        limit = "a binary task has 2" if task == "binary" else f"the limit is {MAX_CLASSES}"
-        raise InputError(
-            f"the label {column.name} has {len(classes)} classes ({names}), and {limit}. Check train.task."
-        )
-    labels = np.append(np.where(ranks < 0, np.nan, ranks), np.nan)[column.codes]
-    described = f" ({names})" if len(classes) <= 6 else f" ({len(classes)} classes)"
-    return task or ("binary" if len(classes) == 2 else "multiclass"), labels, described
+    aligned = validation_frame.reindex(columns=frame.columns)
+    joined = pd.concat([frame, aligned], ignore_index=True)
+    # `concat` drops the dtype of columns whose categories differ.
+    categorical = [name for name in frame if isinstance(frame[name].dtype, pd.CategoricalDtype)]
+    return joined.astype(dict.fromkeys(categorical, "category"))
 
 
-def _split(
-    train: Train, columns: dict[str, Column], known: Array, own_rows: int
-) -> tuple[Array, Array]:
+def _columns_of(train: Train, frame: pd.DataFrame) -> dict[str, Column]:
+    """The columns that are not ignored, and the time column even if it is."""
+    time_column = _time_column(train)
+    names = [str(name) for name in frame if name not in train.ignore or name == time_column]
+    columns = {name: Column(name, frame[name]) for name in names}
+    settle_decimal_marks(columns.values())
+    return columns
+
+
+def _split(train: Train, columns: dict[str, Column], labels: Labels, rows_in_data: int) -> Split:
+    """Divides the rows that have a label, as `train.validation` says."""
+    rows = np.flatnonzero(~np.isnan(labels.values))
     if isinstance(train.validation, str):
-        return known[known < own_rows], known[known >= own_rows]
-    if isinstance(train.validation, Latest):
-        times = _times(columns[train.validation.by])[known]
-        late = times >= np.quantile(times, 1 - train.validation.share, method="higher")
-        if late.all():
-            raise InputError(
-                f"train.validation.by: {train.validation.by} has too few values to split the rows by."
-            )
-        return known[~late], known[late]
-    held, fitted = np.split(
-        np.random.default_rng(0).permutation(known), [round(train.validation * len(known))]
-    )
-    return np.sort(fitted), np.sort(held)
-
-
-def _times(column: Column) -> Array:
-    if column.is_text and not column.decimal_marks:
-        dates = pd.to_datetime(column.values, format="ISO8601", errors="coerce", utc=True)
-        values = np.append((dates - dates.min()).dt.total_seconds(), np.nan)
+        split = splits.at_row(rows, rows_in_data)
+    elif isinstance(train.validation, Latest):
+        split = splits.by_time(rows, columns[train.validation.by], train.validation.share)
     else:
-        values = column.numbers
-    if np.isnan(times := values[column.codes]).any():
-        raise InputError(
-            f"train.validation.by: {column.name} is neither a number nor a date such as 2024-01-31 "
-            f"in data row {int(np.argmax(np.isnan(times))) + 1}. Give every row one."
-        )
-    return times
-
-
-def _kind(column: Column, train: Train, by: str | None) -> str:
-    if column.name in train.categorical:
-        return "categorical"
-    if column.name in train.numeric:
-        return "numeric"
-    return "splits the rows" if column.name == by else column.kind()
-
-
-def _features(
-    columns: dict[str, Column], kinds: dict[str, str], fitted: Array
-) -> tuple[dict[str, Array], int]:
-    ids, numbers, vocabulary = [], [], 0
-    for name, column in columns.items():
-        if kinds[name] == "categorical":
-            # An empty cell is a category like any other. Each column's first id stands for those unseen in training.
-            seen = pd.unique(column.codes[fitted])
-            table = np.full(len(column.values) + 1, vocabulary, "int32")
-            table[seen] += 1 + np.arange(len(seen), dtype="int32")
-            ids.append(table[column.codes])
-            vocabulary += 1 + len(seen)
-        elif kinds[name] == "numeric":
-            values = column.numbers[column.codes]
-            known = values[fitted][~np.isnan(values[fitted])]
-            centre, spread = (known.mean(), known.std() or 1.0) if len(known) else (0.0, 1.0)
-            numbers.append(
-                np.nan_to_num((values - centre) / spread).clip(-10, 10).astype("float32")
+        split = splits.at_random(rows, train.validation)
+    for part, part_rows in (("training", split.training), ("validation", split.validation)):
+        if len(np.unique(labels.values[part_rows])) < 2:
+            raise InputError(
+                f"the label {train.label} has one value in all {len(part_rows)} {part} rows. "
+                "Give more rows."
             )
-            if len(known) < len(fitted):
-                numbers.append(np.isnan(values).astype("float32"))
-    if not ids and not numbers:
-        raise InputError(
-            "no column is left to learn from. Name some in train.categorical or train.numeric."
-        )
-    return {
-        name: np.stack(parts, axis=1)
-        for name, parts in (("ids", ids), ("numbers", numbers))
-        if parts
-    }, vocabulary
+    return split
 
 
-def _copies(column: Column, kind: str, labels: Array, rows: Array) -> bool:
-    rows = rows[:: max(1, len(rows) // 10_000)]
-    if kind == "numeric":
-        values = np.nan_to_num(column.numbers[column.codes[rows]])
-        return bool(
-            values.std()
-            and labels[rows].std()
-            and abs(np.corrcoef(values, labels[rows])[0, 1]) > 0.99999
-        )
-    pairs = np.unique(np.stack([column.codes[rows], labels[rows]]), axis=1)
-    return bool(pairs.shape[1] == len(np.unique(pairs[0])) == len(np.unique(pairs[1])))
+def _kind_of(column: Column, train: Train) -> str:
+    if column.name in train.categorical:
+        return CATEGORICAL
+    if column.name in train.numeric:
+        return NUMERIC
+    if column.name == _time_column(train):
+        return "splits the rows"
+    return column.infer_kind()
+
+
+def _without_leaks(train: Train, kinds: dict[str, str], leaks: list[str]) -> dict[str, str]:
+    """The kinds, with the columns that copy the label left out.
+
+    One that the user listed stays, and all stay if there is no other feature.
+    """
+    has_other_feature = any(
+        kind in USED_KINDS and name not in leaks for name, kind in kinds.items()
+    )
+    if not has_other_feature:
+        return kinds
+    listed = train.categorical + train.numeric
+    return kinds | {name: "gives the label away" for name in leaks if name not in listed}
+
+
+def _say_rows(label: str, labels: Labels, split: Split, say: Callable[[str], None]) -> None:
+    say(
+        f"{len(split.training):,} training and {len(split.validation):,} validation rows; "
+        f"label {label}: {labels.description}"
+    )
+    unlabelled_rows = np.count_nonzero(np.isnan(labels.values))
+    if unlabelled_rows:
+        say(f"{unlabelled_rows:,} rows have no label, and are left out")
+
+
+def _say_columns(kinds: dict[str, str], leaks: list[str], say: Callable[[str], None]) -> None:
+    names_by_kind: dict[str, list[str]] = {}
+    for name, kind in kinds.items():
+        names_by_kind.setdefault(kind, []).append(name)
+    for kind, names in names_by_kind.items():
+        title = kind if kind in USED_KINDS else f"left out ({kind})"
+        say(f"{title}: {', '.join(names)}")
+    for name in leaks:
+        if kinds[name] in USED_KINDS:
+            say(f"warning: {name} gives the label away, so any optimizer will do well.")
+
+
+def _assembled(features: Features, labels: Labels, split: Split) -> Encoded:
+    """The two parts, with labels in the form that the task's loss takes."""
+    targets = labels.values
+    scale = 1.0
+    outputs = 1
+    if labels.task == "regression":
+        training_targets = targets[split.training]
+        scale = float(training_targets.std())
+        targets = (targets - training_targets.mean()) / scale
+    elif labels.task == "multiclass":
+        outputs = int(np.nanmax(targets)) + 1
+
+    def part(rows: Array) -> Rows:
+        inputs = {name: array[rows] for name, array in features.arrays.items()}
+        if labels.task == "multiclass":
+            return inputs, targets[rows].astype("int32")
+        return inputs, targets[rows, None].astype("float32")
+
+    training = part(split.training)
+    validation = part(split.validation)
+    return Encoded(training, validation, features.vocabulary, labels.task, outputs, scale)
