@@ -7,20 +7,27 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Workload:
-    """What `train.keras` gives. The arguments mean what they mean to `Model.compile` and `Model.fit`.
+    """A Keras model and its data, as the function that `train.keras` names returns them.
+
+    The arguments mean what they mean to `Model.compile` and `Model.fit`.
 
     Attributes:
-        model: A function that builds the model. It is called once a seed. A model that is already built, such as
-            one to fine-tune, starts every run from its present weights. If the model is compiled and the space file
-            names no config, its optimizer is the baseline.
-        train: `(x, y)` or `(x, y, sample_weight)`, each an array, a DataFrame, or a dict or list of them; or a
-            batched `tf.data.Dataset`.
-        validation: The same; or, for arrays, the share of `train` to set aside, drawn at random.
+        model: A function that builds the model. It is called once for each seed. A model that is
+            already built, such as one to fine-tune, starts every run from its present weights.
+            If the model is compiled and the space file names no config, its optimizer is the
+            baseline.
+        train: `(x, y)` or `(x, y, sample_weight)`, each an array, a DataFrame, or a dict or list
+            of them; or a batched `tf.data.Dataset`.
+        validation: Rows in any form that `train` takes. Where `train` is arrays, it may instead
+            be the share of them to set aside, drawn at random.
         loss: Any Keras loss. Left out, the model's own `compile` or `compute_loss` is used.
-        metrics: The study's `metric` may name any of these, or of `weighted_metrics`.
-        batch_size: For arrays. A dataset keeps its own batches.
-        shuffle: For arrays. False takes the rows in order.
-        validation_batch_size: For arrays. Left out, it is the size of a training batch.
+        metrics: Keras metrics. The study's `metric` may name any of them.
+        batch_size: The rows in a training batch of arrays. A dataset keeps its own batches.
+        weighted_metrics: Like `metrics`, but weighted by `sample_weight`.
+        loss_weights: The weight of each output's loss.
+        shuffle: Whether arrays are shuffled for each epoch. False takes the rows in order.
+        validation_batch_size: The rows in a validation batch of arrays. Left out, it is the size
+            of a training batch.
     """
 
     model: Any

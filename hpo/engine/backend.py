@@ -1,4 +1,8 @@
-"""The seam to the back end that `KERAS_BACKEND` names: gradient, compile, vectorise, and little else."""
+"""The module of the back end that `KERAS_BACKEND` names: `on_tensorflow` or `on_jax`.
+
+Both have the same functions. They hold what `keras.ops` lacks, such as gradients, compilation and
+vectorization, so the rest of the engine is written once.
+"""
 
 from typing import TYPE_CHECKING
 

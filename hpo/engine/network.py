@@ -1,97 +1,128 @@
-"""A Keras model as pure functions of its weights."""
+"""A Keras model as pure functions of its weights.
+
+The model's own variables never change. Every call takes the weights as an argument, so all trials,
+and all threads, share one model and one trace of it.
+"""
 
 import functools
 import inspect
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 from keras import ops
-from keras.src.backend.common import global_state
-from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
 
+from hpo.engine import internals
 from hpo.engine.backend import backend
 from hpo.engine.batches import Batch, digest
 from hpo.engine.feed import Feed
 from hpo.engine.loss_scale import LossScaler
-from hpo.engine.rules import Tensor
-from hpo.engine.update import Rows, kind_of, mapped
+from hpo.engine.tensors import SparseGradient, Tensor, Weights, map_values
+from hpo.engine.update import kind_of
 from hpo.errors import InputError
 from hpo.workload import Workload
 
-Weights = tuple[list[Tensor], list[Tensor]]
-"""The values of the trainable variables, and of the rest: frozen weights, moving averages, dropout's seeds."""
+CACHED_SEEDS = 3
+"""For how many seeds, besides the first, the initial weights are kept."""
+
+
+class BackwardPass(NamedTuple):
+    """What training on one batch gives. Gradients are keyed by the index of their variable."""
+
+    loss: Tensor
+    non_trainable: list[Tensor]
+    """The new values of the non-trainable variables."""
+    dense: dict[int, Tensor]
+    sparse: dict[int, tuple[Tensor, Tensor]]
+    """The ids and the values of each sparse gradient."""
+
+
+class Evaluation(NamedTuple):
+    """What evaluating on one batch gives."""
+
+    loss: Tensor
+    """The mean loss, without the penalties of regularizers."""
+    predictions: Any
+    metric_state: list[Tensor]
+    """The values of the metrics' variables after this batch."""
 
 
 class Network:
-    """
+    """A workload's model, built, compiled and traced.
+
     Attributes:
+        model: The Keras model.
         optimizer: The optimizer that the user compiled the model with, or None.
         loss_scaler: How the loss is scaled, for a model that computes in float16; else None.
-        gradient: From the weights, a batch and the loss scale, to the loss, the new untrained values, the dense
-            gradients and the sparse ones.
-            Traced once where it can be, and shared by the loop of every update rule.
-        tables: By index, the trainable variables whose gradient is sparse, with the ids that a step looks up in each.
-        listing: The operations of a training step.
+        kinds: The kind of each trainable variable, as `hpo.engine.update.kind_of` gives it.
+        gradient: A function from the weights, a batch and the loss scale to a `BackwardPass`.
+            It is traced once where it can be, and shared by the loops of all update rules.
+        sparse_tables: For the index of each variable whose gradient is sparse, how many ids a step
+            looks up in it. That is 0 where the number varies.
+        operations: The operations of `gradient`, as text.
+        fingerprint: A hash of those operations and of the initial weights. Studies store it, so
+            a change to what `_gradient` traces makes every stored study start anew.
     """
 
+    gradient: Callable[[Weights, Batch, Tensor | None], BackwardPass]
+
     def __init__(self, workload: Workload, feed: Feed, seed: int) -> None:
-        self._workload, self._sample = workload, feed.sample
+        self._workload = workload
+        self._sample = feed.sample
+        self._first_seed = seed
         # Keras keeps its seeds, and the state of a trace, in the process and in the layers.
         self._lock = threading.RLock()
+        # This serves the layers that call `keras.random` with no seed of their own.
         self._seed_generator = keras.random.SeedGenerator(0)
-        self._draws_unseeded = False
-        self.model = self._build(seed)
+        self._uses_seed_generator = False
+        self._cached_weights = functools.lru_cache(maxsize=CACHED_SEEDS)(self._build_weights)
+
+        self.model = self._build_model(seed)
         self.optimizer = self.model.optimizer if self.model.compiled else None
         self.loss_scaler = LossScaler.of(self.model, self.optimizer)
-        self._starts = functools.lru_cache(maxsize=3)(self._start)
-        self._compile(workload)
+        self._compile_model()
         self.kinds = [kind_of(variable) for variable in self.model.trainable_variables]
-        self.tables: dict[int, int] = {}
-        self.listing = ""
-        self._trace(seed, feed)
-        if self._draws_unseeded:
-            # The first trace found that a step changes one more variable, so the second carries it along.
-            self._trace(seed, feed)
-        if "TensorList" in self.listing:
-            # XLA cannot size a recurrent layer's lists from inside a shared function, so each loop traces its own.
+
+        self.sparse_tables: dict[int, int] = {}
+        self.operations = ""
+        self._trace(feed)
+        if self._uses_seed_generator:
+            # The first trace found that a step changes the generator. The second carries it along.
+            self._trace(feed)
+        if "TensorList" in self.operations:
+            # XLA cannot size a recurrent layer's lists from inside a shared function, so each loop
+            # traces its own.
             self.gradient = self._gradient
-        self.fingerprint = digest([self.listing, self._first[1]])
+        self.fingerprint = digest([self.operations, self._first_weights])
 
-    def start(self, seed: int) -> Weights:
-        """The initial weights, which all trials with this seed share."""
+    def initial_weights(self, seed: int) -> Weights:
+        """The weights that all trials with this seed start from."""
         with self._lock:
-            return self._first[1] if seed == self._first[0] else self._starts(seed)
+            if seed == self._first_seed:
+                return self._first_weights
+            return self._cached_weights(seed)
 
-    def evaluate(
-        self, weights: Weights, batch: Batch, metric_state: list[Tensor]
-    ) -> tuple[Tensor, Any, list[Tensor]]:
-        """The loss without penalties, the predictions, and the values of the metrics' variables after this batch.
-
-        With an empty `metric_state`, the metrics are not computed.
-        """
-        x, y, weight = keras.utils.unpack_x_y_sample_weight(batch)
+    def evaluate(self, weights: Weights, batch: Batch, metric_state: list[Tensor]) -> Evaluation:
+        """Runs the model for inference. With an empty `metric_state`, it computes no metrics."""
+        model = self.model
+        x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(batch)
         with self._lock, self._scope(weights, metric_state) as scope:
-            predicted = self._call(self.model, x, False)
-            loss = self.model._compute_loss(x, y, predicted, weight, training=False)
-            if self.model.loss is not None:
-                loss -= sum(ops.sum(ops.cast(penalty, loss.dtype)) for penalty in self.model.losses)
+            predictions = _call(model, x, training=False)
+            loss = internals.compute_loss(model, x, y, predictions, sample_weight, training=False)
+            if model.loss is not None:
+                loss -= sum(ops.sum(ops.cast(penalty, loss.dtype)) for penalty in model.losses)
             if metric_state:
-                self.model.compute_metrics(x, y, predicted, weight)
-                metric_state = [
-                    scope.get_current_value(variable) for variable in self.model.metrics_variables
-                ]
-        return ops.cast(ops.mean(loss), "float32"), predicted, metric_state
+                model.compute_metrics(x, y, predictions, sample_weight)
+                metric_state = [scope.get_current_value(each) for each in model.metrics_variables]
+        return Evaluation(ops.cast(ops.mean(loss), "float32"), predictions, metric_state)
 
     def empty_metric_state(self) -> list[Tensor]:
         """The values of the metrics' variables before any batch."""
         with self._lock:
             self.model.reset_metrics()
-            return [
-                ops.convert_to_tensor(variable.numpy()) for variable in self.model.metrics_variables
-            ]
+            return _copy_values(self.model.metrics_variables)
 
     def metrics(self, metric_state: Sequence[Tensor]) -> dict[str, float]:
         """The workload's Keras metrics by name, from the values of their variables."""
@@ -104,122 +135,123 @@ class Network:
             if not name.endswith("loss")
         }
 
-    def embedding_layers(self) -> list[Any]:
-        return [
-            layer
-            for layer in self.model._flatten_layers()
-            if isinstance(layer, keras.layers.Embedding)
-        ]
+    def embedding_layers(self) -> list[keras.layers.Embedding]:
+        """Every `Embedding` in the model, trainable or not."""
+        layers = internals.all_layers(self.model)
+        return [layer for layer in layers if isinstance(layer, keras.layers.Embedding)]
 
     @contextmanager
-    def showing_lookups(self, see: Callable[[Any, Tensor], None]) -> Iterator[None]:
-        """While this lasts, `see` is given each `Embedding` that is called, with its ids."""
+    def watching_lookups(self, watch: Callable[[keras.Layer, Tensor], None]) -> Iterator[None]:
+        """While this lasts, `watch` is given each `Embedding` that is called, with its ids."""
         with self._lock:
-            look_up = keras.layers.Embedding.call
+            original_call = keras.layers.Embedding.call
 
-            def call(layer: Any, inputs: Tensor) -> Tensor:
-                see(layer, inputs)
-                return look_up(layer, inputs)
+            def call(layer: keras.Layer, inputs: Tensor) -> Tensor:
+                watch(layer, inputs)
+                return original_call(layer, inputs)
 
             keras.layers.Embedding.call = call
             try:
                 yield
             finally:
-                keras.layers.Embedding.call = look_up
+                keras.layers.Embedding.call = original_call
 
-    def _trace(self, seed: int, feed: Feed) -> None:
-        """Makes `gradient` and its `listing`."""
-        self._untrained = list(self.model.non_trainable_variables)
-        if self._draws_unseeded:
-            self._untrained.append(self._seed_generator.state)
-        self._first = seed, self._values(self.model, seed)
+    def _trace(self, feed: Feed) -> None:
+        """Makes `gradient`, and lists its `operations`."""
+        self._non_trainable_variables = list(self.model.non_trainable_variables)
+        if self._uses_seed_generator:
+            self._non_trainable_variables.append(self._seed_generator.state)
+        self._first_weights = self._weights_of(self.model, self._first_seed)
         self.gradient = backend.compiled(self._gradient, any_shape=not feed.fixed_shapes)
         scale = ops.ones(()) if self.loss_scaler else None
-        self.listing = backend.listing(self.gradient, self._first[1], feed.sample, scale)
+        self.operations = backend.listing(self.gradient, self._first_weights, feed.sample, scale)
 
-    def _gradient(
-        self, weights: Weights, batch: Batch, scale: Tensor | None
-    ) -> tuple[Tensor, list[Tensor], Any, Any]:
-        x, y, weight = keras.utils.unpack_x_y_sample_weight(batch)
+    def _gradient(self, weights: Weights, batch: Batch, scale: Tensor | None) -> BackwardPass:
+        """The function behind `gradient`. On JAX its name is part of the fingerprint."""
+        x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(batch)
 
-        def loss(trained: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
-            with self._scope((list(trained), weights[1])) as scope:
-                value = self.model._compute_loss(
-                    x, y, self._call(self.model, x, True), weight, training=True
+        def scaled_loss(trainable: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+            with self._scope(Weights(list(trainable), weights.non_trainable)) as scope:
+                predictions = _call(self.model, x, training=True)
+                loss = internals.compute_loss(
+                    self.model, x, y, predictions, sample_weight, training=True
                 )
-            self._draws_unseeded = scope.get_current_value(self._seed_generator.state) is not None
+            generator_state = scope.get_current_value(self._seed_generator.state)
+            self._uses_seed_generator = generator_state is not None
             if scale is not None:
-                value = ops.cast(value, "float32") * scale
-            return value, [scope.get_current_value(variable) for variable in self._untrained]
+                loss = ops.cast(loss, "float32") * scale
+            return loss, [scope.get_current_value(each) for each in self._non_trainable_variables]
 
         with self._lock:
-            value, untrained, gradients = backend.gradient(loss, weights[0], self.model)
+            loss, non_trainable, gradients = backend.gradient(
+                scaled_loss, weights.trainable, self.model
+            )
         if scale is not None:
-            value = value / scale
-            gradients = [mapped(lambda values: values / scale, gradient) for gradient in gradients]
-        sparse = {i: (g.ids, g.values) for i, g in enumerate(gradients) if isinstance(g, Rows)}
-        self.tables = {i: ids.shape[0] or 0 for i, (ids, _) in sparse.items()} | self.tables
-        return (
-            value,
-            untrained,
-            {i: g for i, g in enumerate(gradients) if g is not None and i not in sparse},
-            sparse,
-        )
+            loss = loss / scale
+            gradients = [map_values(lambda values: values / scale, each) for each in gradients]
 
-    def _scope(self, weights: Weights, metric_state: Sequence[Tensor] = ()) -> Any:
-        # `keras.random` draws from this generator when it is given no seed. Keras keeps one for each thread.
-        global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, self._seed_generator)
-        variables = [*self.model.trainable_variables, *self._untrained]
-        values = list(zip(variables, [*weights[0], *weights[1]], strict=True))
+        dense = {}
+        sparse = {}
+        for index, gradient in enumerate(gradients):
+            if isinstance(gradient, SparseGradient):
+                sparse[index] = (gradient.ids, gradient.values)
+                self.sparse_tables.setdefault(index, gradient.ids.shape[0] or 0)
+            elif gradient is not None:
+                dense[index] = gradient
+        return BackwardPass(loss, non_trainable, dense, sparse)
+
+    def _scope(self, weights: Weights, metric_state: Sequence[Tensor] = ()) -> keras.StatelessScope:
+        """A scope in which the model reads these values in place of its variables."""
+        internals.set_default_seed_generator(self._seed_generator)
+        variables = [*self.model.trainable_variables, *self._non_trainable_variables]
+        values = [*weights.trainable, *weights.non_trainable]
         if metric_state:
-            values += zip(self.model.metrics_variables, metric_state, strict=True)
-        return keras.StatelessScope(values, collect_losses=True)
+            variables += self.model.metrics_variables
+            values += metric_state
+        return keras.StatelessScope(list(zip(variables, values, strict=True)), collect_losses=True)
 
-    @staticmethod
-    def _call(model: Any, x: Any, training: bool) -> Any:
-        return (
-            model(x, training=training)
-            if "training" in inspect.signature(model.call).parameters
-            else model(x)
-        )
-
-    def _start(self, seed: int) -> Weights:
-        weights = self._values(self._build(seed), seed)
-        if [value.shape for value in weights[0]] != [value.shape for value in self._first[1][0]]:
+    def _build_weights(self, seed: int) -> Weights:
+        """Builds the model once more, only to take the weights that this seed gives it."""
+        weights = self._weights_of(self._build_model(seed), seed)
+        shapes = [value.shape for value in weights.trainable]
+        first_shapes = [value.shape for value in self._first_weights.trainable]
+        if shapes != first_shapes:
             raise InputError(
-                "Workload.model: two calls gave models of different shapes. Build the same one each time."
+                "Workload.model: two calls gave models of different shapes. "
+                "Build the same one each time."
             )
         return weights
 
-    def _build(self, seed: int) -> Any:
+    def _build_model(self, seed: int) -> keras.Model:
         keras.utils.set_random_seed(seed)
-        given = self._workload.model
-        model = given() if callable(given) and not isinstance(given, keras.Model) else given
+        model = self._workload.model
+        if callable(model) and not isinstance(model, keras.Model):
+            model = model()
         if not isinstance(model, keras.Model):
             raise InputError(
                 f"Workload.model gave a {type(model).__name__}. Make it return a keras.Model."
             )
         if not model.built:
             with keras.StatelessScope():
-                self._call(model, self._sample[0], False)
+                _call(model, self._sample[0], training=False)
         return model
 
-    def _values(self, model: Any, seed: int) -> Weights:
-        """Copies. Given the variables themselves, TensorFlow would compile once for them and again for tensors."""
-        variables = model.trainable_variables, model.non_trainable_variables
-        trained, untrained = (
-            [ops.convert_to_tensor(v.numpy()) for v in group] for group in variables
-        )
-        if self._draws_unseeded:
-            untrained.append(ops.convert_to_tensor([seed, 0], self._seed_generator.state.dtype))
-        return trained, untrained
+    def _weights_of(self, model: keras.Model, seed: int) -> Weights:
+        trainable = _copy_values(model.trainable_variables)
+        non_trainable = _copy_values(model.non_trainable_variables)
+        if self._uses_seed_generator:
+            generator_state = ops.convert_to_tensor([seed, 0], self._seed_generator.state.dtype)
+            non_trainable.append(generator_state)
+        return Weights(trainable, non_trainable)
 
-    def _compile(self, workload: Workload) -> None:
+    def _compile_model(self) -> None:
+        """Gives the model its loss and metrics, or refuses a model that the engine cannot train."""
         model = self.model
+        workload = self._workload
         if type(model).train_step is not keras.Model.train_step:
             raise InputError(
-                f"Workload.model: {type(model).__name__} has its own train_step, which the engine would not run. "
-                "Tune it through train.python, with hpo.keras_optimizer."
+                f"Workload.model: {type(model).__name__} has its own train_step, which the engine "
+                "would not run. Tune it through train.python, with hpo.keras_optimizer."
             )
         if not model.trainable_variables:
             raise InputError(
@@ -227,12 +259,27 @@ class Network:
             )
         if workload.loss is not None or not model.compiled:
             model.compile(
-                None,
-                workload.loss,
-                workload.loss_weights,
-                workload.metrics,
-                workload.weighted_metrics,
+                optimizer=None,
+                loss=workload.loss,
+                loss_weights=workload.loss_weights,
+                metrics=workload.metrics,
+                weighted_metrics=workload.weighted_metrics,
                 jit_compile=False,
             )
-        # Losses and metrics make their variables on first use, which must not happen inside a trace.
-        model._symbolic_build(data_batch=self._sample)
+        # Losses and metrics make their variables on first use, which must not be inside a trace.
+        internals.build_loss_and_metrics(model, self._sample)
+
+
+def _call(model: keras.Model, x: Any, training: bool) -> Any:
+    """Calls the model, with `training` only if its `call` takes that."""
+    if "training" in inspect.signature(model.call).parameters:
+        return model(x, training=training)
+    return model(x)
+
+
+def _copy_values(variables: Sequence[keras.Variable]) -> list[Tensor]:
+    """The variables' values as tensors.
+
+    Given the variables themselves, TensorFlow would compile once for them and again for tensors.
+    """
+    return [ops.convert_to_tensor(variable.numpy()) for variable in variables]

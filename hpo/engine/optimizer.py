@@ -10,21 +10,25 @@ from keras import ops
 from hpo.config.document import Config
 from hpo.config.schema import Message, schema_name
 from hpo.engine.backend import backend
-from hpo.engine.rules import Tensor
-from hpo.engine.update import Dials, Stepper, kind_of
+from hpo.engine.internals import JointOptimizer
+from hpo.engine.tensors import Tensor
+from hpo.engine.update import Hyperparameters, Updater, kind_of
 from hpo.optim.lowering import plan_of
 from hpo.optim.schedules import Schedule
 
 
 def keras_optimizer(config: Config | Message) -> ConfigOptimizer:
-    """An optimizer that does what the config's own trainer does, for one block or a whole `Config`."""
+    """An optimizer that does what the config's own trainer does, for a block or a whole config."""
+    # A config that cannot train is refused here, where the error can still name its source.
     plan_of(config)
     if isinstance(config, Config):
         return ConfigOptimizer(config.text, schema_name(config.message))
     return ConfigOptimizer(text_format.MessageToString(config), schema_name(config))
 
 
-class _Rate(keras.optimizers.schedules.LearningRateSchedule):
+class _KerasSchedule(keras.optimizers.schedules.LearningRateSchedule):
+    """One of our schedules as a Keras schedule, so that callbacks can read the current rate."""
+
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
 
@@ -33,56 +37,59 @@ class _Rate(keras.optimizers.schedules.LearningRateSchedule):
 
 
 @keras.saving.register_keras_serializable("hpo")
-class ConfigOptimizer(keras.optimizers.Optimizer):
-    """Saved with the model as the text of its config."""
+class ConfigOptimizer(JointOptimizer):
+    """A Keras optimizer that follows a config. It is saved with a model as the config's text."""
 
     def __init__(self, text: str, schema: str, name: str = "hpo", **options: Any) -> None:
         plan = plan_of(Config(text, schema))
-        super().__init__(learning_rate=_Rate(plan.updates[0].schedule), name=name, **options)
-        self._text, self._schema, self._plan = text, schema, plan
+        schedule = _KerasSchedule(plan.updates[0].schedule)
+        super().__init__(learning_rate=schedule, name=name, **options)
+        self._text = text
+        self._schema = schema
+        self._plan = plan
 
     def get_config(self) -> dict[str, Any]:
         return {"text": self._text, "schema": self._schema, "name": self.name}
 
-    def build(self, variables: Sequence[Any]) -> None:
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        """Creates the slots of each variable."""
         if self.built:
             return
         super().build(variables)
-        starts = Stepper(self._plan, [kind_of(variable) for variable in variables]).starts(
-            Dials.of(self._plan)
-        )
+        updater = Updater(self._plan, [kind_of(variable) for variable in variables])
+        hyperparameters = Hyperparameters.of(self._plan)
         self._slots = [
-            [
-                self.add_variable_from_reference(
-                    variable, f"slot_{i}", keras.initializers.Constant(start)
-                )
-                for i, start in enumerate(numbers)
-            ]
-            for variable, numbers in zip(variables, starts, strict=True)
+            self._add_slots(variable, updater.initial_slots(index, hyperparameters))
+            for index, variable in enumerate(variables)
         ]
 
-    def _backend_update_step(
-        self, gradients: Sequence[Any], variables: Sequence[Any], learning_rate: Tensor
-    ) -> None:
-        """Takes the place of `update_step`, which sees one variable at a time and so cannot clip them together."""
-        step = ops.cast(self.iterations, "float32")
-        held = [
-            (variable, *self._slots[self._get_variable_index(variable)]) for variable in variables
-        ]
-        owners = [
-            self._trainable_variables[self._get_variable_index(variable)] for variable in variables
-        ]
-        moved, _ = Stepper(self._plan, [kind_of(variable) for variable in owners]).step(
-            [tuple(ops.convert_to_tensor(part) for part in state) for state in held],
-            [
-                backend.as_rows(gradient, variable)
+    def update_all(self, gradients: Sequence[Any], variables: Sequence[Any]) -> None:
+        """Makes one update, in place. It may be given only some of the variables."""
+        kinds = [kind_of(self.keras_variable(variable)) for variable in variables]
+        states = [(variable, *self._slots[self.index_of(variable)]) for variable in variables]
+        steps_done = ops.cast(self.iterations, "float32")
+        new_states, _ = Updater(self._plan, kinds).step(
+            states=[tuple(map(ops.convert_to_tensor, state)) for state in states],
+            gradients=[
+                backend.as_gradient(gradient, variable)
                 for gradient, variable in zip(gradients, variables, strict=True)
             ],
-            Dials.of(self._plan),
-            [update.schedule(ops, step) for update in self._plan.updates],
-            step + 1,
-            {},
+            hyperparameters=Hyperparameters.of(self._plan),
+            rates=[update.schedule(ops, steps_done) for update in self._plan.updates],
+            count=steps_done + 1,
+            table_states={},
         )
-        for state, values in zip(held, moved, strict=True):
-            for part, value in zip(state, values, strict=True):
-                part.assign(value)
+        for state, new_state in zip(states, new_states, strict=True):
+            for variable, value in zip(state, new_state, strict=True):
+                variable.assign(value)
+
+    def _add_slots(
+        self, variable: keras.Variable, initial_values: Sequence[float]
+    ) -> list[keras.Variable]:
+        slots = []
+        for position, value in enumerate(initial_values):
+            initializer = keras.initializers.Constant(value)
+            slots.append(
+                self.add_variable_from_reference(variable, f"slot_{position}", initializer)
+            )
+        return slots

@@ -1,8 +1,11 @@
-"""Times a workload's training graph under a `RewriterConfig`. Only a session takes the whole message."""
+"""Times a workload's training graph under a `RewriterConfig`.
+
+It runs the graph in a TensorFlow 1 session, since nothing else takes the whole message.
+"""
 
 import statistics
 import time
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -10,68 +13,93 @@ from keras import tree
 
 from hpo.config.document import Config
 from hpo.engine.feed import feed_of
-from hpo.engine.loop import Loop, Mode
+from hpo.engine.loop import Loop, LoopArguments, TrainState
+from hpo.engine.mode import Mode
 from hpo.engine.network import Network
+from hpo.engine.tensors import Tensor
 from hpo.errors import InputError
 from hpo.optim.plan import Plan
 from hpo.workload import Workload
 
 ROUNDS = 3
+"""How many times the steps are run. The median counts."""
+
+
+class Timing(NamedTuple):
+    """The result of timing one config."""
+
+    milliseconds_per_step: float
+    loss: float
+    """The training loss after the last step."""
+
+
+class _SessionGraph(NamedTuple):
+    """The training loop in a graph of its own."""
+
+    graph: tf.Graph
+    placeholders: LoopArguments
+    end_state: TrainState
 
 
 class Timer:
+    """Times the steps of one optimizer on one workload, under any `RewriterConfig`."""
+
     def __init__(self, workload: Workload, plan: Plan, seed: int) -> None:
         self.feed = feed_of(workload)
         self.network = Network(workload, self.feed, seed)
-        self._plan, self._loop = plan, Loop(self.network, plan, Mode.PLAIN, False, False)
-        self._graphs: dict[int, tuple[Any, list[str], list[str]]] = {}
+        self._plan = plan
+        self._loop = Loop(self.network, plan, Mode.PLAIN, stacked=False, any_shape=False)
+        self._graphs_by_steps: dict[int, _SessionGraph] = {}
 
-    def measure(self, config: Config, steps: int, seed: int) -> tuple[float, float]:
-        """Milliseconds a step, and the training loss after the last. The graph is rewritten before the clock starts."""
+    def measure(self, config: Config, steps: int, seed: int) -> Timing:
+        """Trains for `steps` under the config. The graph is rewritten before the clock starts."""
+        arguments = self._arguments(steps, seed)
+        if steps not in self._graphs_by_steps:
+            self._graphs_by_steps[steps] = self._build_graph(arguments)
+        graph, placeholders, end_state = self._graphs_by_steps[steps]
+        feed_dict = {
+            placeholder.name: np.asarray(value)
+            for placeholder, value in zip(
+                tree.flatten(placeholders), tree.flatten(arguments), strict=True
+            )
+        }
+        only_the_first_step = {placeholders.span.name: np.array([0, 1], "int32")}
+        # The whole state is fetched, so that no rewrite can drop a part of the work.
+        fetches = [end_state.loss, *tree.flatten(end_state)]
+
+        options = tf.compat.v1.ConfigProto()
+        options.graph_options.rewrite_options.ParseFromString(config.message.SerializeToString())
+        durations = []
+        with tf.compat.v1.Session(graph=graph, config=options) as session:
+            session.run(fetches, feed_dict | only_the_first_step)
+            for _ in range(ROUNDS):
+                began = time.perf_counter()
+                loss, *_ = session.run(fetches, feed_dict)
+                durations.append(time.perf_counter() - began)
+        return Timing(1000 * statistics.median(durations) / steps, float(loss))
+
+    def _arguments(self, steps: int, seed: int) -> LoopArguments:
+        """The arguments with which one call of the loop makes all the steps."""
         segments = list(self.feed.segments(seed, (steps,)))
         if len(segments) > 1:
             raise InputError(
-                f"steps: only {segments[0].steps} steps of this workload can be timed at once. Lower it."
+                f"steps: only {segments[0].steps} steps of this workload can be timed at once. "
+                "Lower it."
             )
-        state, dials = self._loop.start(self.network.start(seed), [self._plan])
-        arguments = self._loop.arguments(state, dials, [self._plan], segments[0], 0)
-        graph, inputs, outputs = self._graph(steps, arguments)
-        feed = dict(zip(inputs, map(np.asarray, tree.flatten(arguments)), strict=True))
-        options = tf.compat.v1.ConfigProto()
-        options.graph_options.rewrite_options.ParseFromString(config.message.SerializeToString())
-        with tf.compat.v1.Session(graph=graph, config=options) as session:
-            session.run(outputs, feed | {inputs[-1]: np.array([0, 1], "int32")})
-            times = []
-            for _ in range(ROUNDS):
-                began = time.perf_counter()
-                results = session.run(outputs, feed)
-                times.append(time.perf_counter() - began)
-        return 1000 * statistics.median(times) / steps, float(results[-2])
+        plans = [self._plan]
+        state, hyperparameters = self._loop.start(self.network.initial_weights(seed), plans)
+        return self._loop.arguments(state, hyperparameters, plans, segments[0], steps_done=0)
 
-    def _graph(self, steps: int, arguments: Any) -> tuple[Any, list[str], list[str]]:
-        if steps not in self._graphs:
+    def _build_graph(self, arguments: LoopArguments) -> _SessionGraph:
+        def placeholder_like(leaf: Tensor) -> Tensor:
+            return tf.compat.v1.placeholder(leaf.dtype, leaf.shape)
 
-            def flat(*leaves: Any) -> Any:
-                return tree.flatten(self._loop.run(*tree.pack_sequence_as(arguments, leaves)))
-
-            function = tf.function(flat, autograph=False).get_concrete_function(
-                *tree.flatten(arguments)
+        traced = tf.function(self._loop.run, autograph=False).get_concrete_function(*arguments)
+        if any(captured.dtype == tf.resource for captured in traced.captured_inputs):
+            raise InputError(
+                "the model holds lookup tables, which a session of its own cannot reach. Use ids."
             )
-            if function.captured_inputs and any(
-                each.dtype == tf.resource for each in function.captured_inputs
-            ):
-                raise InputError(
-                    "the model holds lookup tables, which a session of its own cannot reach. Use ids."
-                )
-            with tf.Graph().as_default() as graph:
-                inputs = [
-                    tf.compat.v1.placeholder(leaf.dtype, leaf.shape)
-                    for leaf in tree.flatten(arguments)
-                ]
-                outputs = flat(*inputs)
-            self._graphs[steps] = (
-                graph,
-                [each.name for each in inputs],
-                [each.name for each in outputs],
-            )
-        return self._graphs[steps]
+        with tf.Graph().as_default() as graph:
+            placeholders = tree.map_structure(placeholder_like, arguments)
+            _, end_state = self._loop.run(*placeholders)
+        return _SessionGraph(graph, placeholders, end_state)

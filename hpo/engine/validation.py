@@ -1,7 +1,7 @@
 """The validation rows, split in two: one half for the search, and one that only the verdict sees.
 
-Both are scored in batches of the size that `fit` would use. That bounds the memory, and a loss that compares the rows
-of a batch with each other depends on it.
+Both are scored in batches of the size that `fit` would use. That bounds the memory, and a loss
+that compares the rows of a batch with each other depends on it.
 """
 
 import math
@@ -31,18 +31,23 @@ from hpo.errors import InputError, located
 GROUPS = 20
 """The holdout rows are also scored in this many groups, whose spread gives the noise of rows."""
 FEWEST_TO_SPLIT = 4
-"""Rows, or batches that must stay whole."""
+"""The fewest rows that can be split, or the fewest batches where those must stay whole."""
 
-SEGMENT_BYTES = 1 << 20
-SEGMENT_ROWS = (64, 4096)
-"""A segment holds about `SEGMENT_BYTES` of rows, within these bounds. Learning curves are scored on the first."""
+MEGABYTE = 2**20
+SEGMENT_BYTES = MEGABYTE
+"""About how much one segment holds. Learning curves are scored on the first segment alone."""
+MIN_SEGMENT_ROWS = 64
+MAX_SEGMENT_ROWS = 4096
+
+INFINITE_CARDINALITY = -1
+"""The length that `tf.data` gives a dataset which never ends."""
 
 type Positions = NDArray[np.integer[Any]]
 
 
 @dataclass(frozen=True)
 class Validation:
-    """The two halves, as segments of batches."""
+    """The two halves of the validation rows, as segments of batches."""
 
     search: list[Segment]
     holdout: list[Segment]
@@ -63,95 +68,124 @@ def validation_of(source: Any, batch_size: int) -> Validation:
 
 
 def _read_whole(dataset: Any) -> list[Batch]:
-    if dataset.cardinality() == -1:
+    """All batches of a dataset, which must end and must fit in memory."""
+    if dataset.cardinality() == INFINITE_CARDINALITY:
         raise InputError("the dataset never ends. Leave out repeat(), or add take(N).")
-    batches, size = [], 0
+    batches: list[Batch] = []
+    total_bytes = 0
     for batch in batches_of(dataset):
-        batches.append(batch)
-        size += bytes_of(batch)
-        if size > memory_budget():
+        total_bytes += bytes_of(batch)
+        if total_bytes > memory_budget():
             raise InputError(
-                f"over {size >> 20} MB, an eighth of the memory. Add take({len(batches) - 1})."
+                f"over {total_bytes // MEGABYTE} MB, an eighth of the memory. "
+                f"Add take({len(batches)})."
             )
+        batches.append(batch)
     return batches
 
 
 def _from_rows(rows: Batch, batch_size: int) -> Validation:
     """Gives each half a random draw of the rows."""
-    count = batch_length(rows)
-    if count < FEWEST_TO_SPLIT:
+    row_count = batch_length(rows)
+    if row_count < FEWEST_TO_SPLIT:
         raise InputError(
-            f"only {count} rows. Give 4 or more, and a few hundred for a verdict that means much."
+            f"only {row_count} rows. Give {FEWEST_TO_SPLIT} or more, "
+            "and a few hundred for a verdict that means much."
         )
-    # Stored studies hold a fingerprint of exactly these rows, in these parts.
-    parts = math.ceil(count // 2 / _segment_rows(rows))
-    search, holdout = np.split(
-        np.random.default_rng(0).permutation(count), [count // 2 // parts * parts]
-    )
-    identity = [rows_at(rows, part) for part in np.split(search, parts)]
-    return _halves(rows, search, holdout, batch_size, identity)
+    # The search's half is cut down to a number of equal parts, since stored studies hold a
+    # fingerprint of exactly those rows.
+    half = row_count // 2
+    part_count = math.ceil(half / _rows_per_segment(rows))
+    search_rows = half - half % part_count
+    shuffled = np.random.default_rng(0).permutation(row_count)
+    search, holdout = np.split(shuffled, [search_rows])
+    identity = [rows_at(rows, part) for part in np.split(search, part_count)]
+    return _from_positions(rows, search, holdout, batch_size, identity)
 
 
 def _from_batches(batches: list[Batch]) -> Validation:
     """Gives each half every other batch, whole: the user may have chosen which rows go together."""
-    row_shapes = {tuple(tuple(leaf.shape[1:]) for leaf in tree.flatten(batch)) for batch in batches}
+    rows_are_alike = len({_row_shapes(batch) for batch in batches}) == 1
     sizes = [batch_length(batch) for batch in batches]
     if len(batches) < FEWEST_TO_SPLIT:
-        if len(row_shapes) > 1:
+        if not rows_are_alike:
             raise InputError(
-                f"only {len(batches)} batches, of differing shapes. Use smaller ones, to make 4 or more."
+                f"only {len(batches)} batches, of differing shapes. "
+                f"Use smaller ones, to make {FEWEST_TO_SPLIT} or more."
             )
         return _from_rows(_as_one(batches), max(sizes))
-    if len(row_shapes) > 1 or len(set(sizes[:-1])) > 1 or sizes[-1] > sizes[0]:
-        segments = [Segment.of(batch) for batch in batches]
-        holdout = segments[1::2]
-        groups = [holdout[group::GROUPS] for group in range(min(GROUPS, len(holdout)))]
-        return Validation(segments[::2], holdout, groups, batches[::2], fixed_shapes=False)
+
+    batch_size = sizes[0]
+    sizes_are_regular = set(sizes[:-1]) == {batch_size} and sizes[-1] <= batch_size
+    if not rows_are_alike or not sizes_are_regular:
+        return _from_irregular_batches(batches)
     positions = np.arange(sum(sizes))
-    in_search = positions // sizes[0] % 2 == 0
-    return _halves(
-        _as_one(batches), positions[in_search], positions[~in_search], sizes[0], batches[::2]
+    batch_numbers = positions // batch_size
+    in_search = batch_numbers % 2 == 0
+    return _from_positions(
+        _as_one(batches), positions[in_search], positions[~in_search], batch_size, batches[::2]
     )
 
 
-def _halves(
+def _from_irregular_batches(batches: list[Batch]) -> Validation:
+    """Makes each batch a segment, since batches of differing shapes cannot be joined."""
+    segments = [Segment.of(batch) for batch in batches]
+    search = segments[::2]
+    holdout = segments[1::2]
+    group_count = min(GROUPS, len(holdout))
+    groups = [holdout[group::GROUPS] for group in range(group_count)]
+    return Validation(search, holdout, groups, identity=batches[::2], fixed_shapes=False)
+
+
+def _from_positions(
     rows: Batch, search: Positions, holdout: Positions, batch_size: int, identity: list[Batch]
 ) -> Validation:
-    """All segments share the rows and, but for a last short batch, one shape, so that little is compiled."""
+    """Makes the halves from the positions of their rows.
+
+    All segments share the rows and, but for a last short batch, one shape. So little is compiled.
+    """
     data = as_tensors(rows)
-    batches_in_segment = max(_segment_rows(rows) // batch_size, 1)
+    batches_per_segment = max(_rows_per_segment(rows) // batch_size, 1)
 
-    def segments(positions: Positions) -> list[Segment]:
-        whole, rest = np.split(
-            positions.astype("int32"), [len(positions) // batch_size * batch_size]
-        )
-        order = whole.reshape(-1, batch_size)
-        found = []
-        for start in range(0, len(order), batches_in_segment):
-            real = order[start : start + batches_in_segment]
-            padded = np.resize(real, (batches_in_segment, batch_size))
-            found.append(Segment(data, ops.convert_to_tensor(padded), len(real)))
-        if len(rest):
-            found.append(Segment(data, ops.convert_to_tensor(rest[None]), 1))
-        return found
+    def segments_of(positions: Positions) -> list[Segment]:
+        rows_in_full_batches = len(positions) - len(positions) % batch_size
+        full, short_batch = np.split(positions.astype("int32"), [rows_in_full_batches])
+        order = full.reshape(-1, batch_size)
+        segments = []
+        for start in range(0, len(order), batches_per_segment):
+            real = order[start : start + batches_per_segment]
+            padded = np.resize(real, (batches_per_segment, batch_size))
+            segments.append(Segment(data, ops.convert_to_tensor(padded), steps=len(real)))
+        if len(short_batch):
+            segments.append(Segment(data, ops.convert_to_tensor(short_batch[None]), steps=1))
+        return segments
 
-    groups = [segments(group) for group in _grouped(holdout, batch_size)]
-    return Validation(segments(search), segments(holdout), groups, identity)
+    groups = [segments_of(group) for group in _grouped(holdout, batch_size)]
+    return Validation(segments_of(search), segments_of(holdout), groups, identity)
 
 
 def _grouped(positions: Positions, batch_size: int) -> list[Positions]:
-    """Groups of equal size, of whole batches where there are enough. The few rows left over are in none."""
-    count = min(GROUPS, len(positions))
-    size = len(positions) // count
-    if size > batch_size:
-        size -= size % batch_size
-        count = len(positions) // size
-    return np.split(positions[: count * size], count)
+    """Groups of equal size, made of whole batches where there are enough rows.
+
+    The few rows that are left over are in no group.
+    """
+    group_count = min(GROUPS, len(positions))
+    group_size = len(positions) // group_count
+    if group_size > batch_size:
+        group_size -= group_size % batch_size
+        group_count = len(positions) // group_size
+    return np.split(positions[: group_count * group_size], group_count)
 
 
-def _segment_rows(rows: Batch) -> int:
-    return int(np.clip(SEGMENT_BYTES * batch_length(rows) // bytes_of(rows), *SEGMENT_ROWS))
+def _rows_per_segment(rows: Batch) -> int:
+    rows_that_fit = SEGMENT_BYTES * batch_length(rows) // bytes_of(rows)
+    return int(np.clip(rows_that_fit, MIN_SEGMENT_ROWS, MAX_SEGMENT_ROWS))
+
+
+def _row_shapes(batch: Batch) -> tuple[tuple[int, ...], ...]:
+    return tuple(tuple(leaf.shape[1:]) for leaf in tree.flatten(batch))
 
 
 def _as_one(batches: Sequence[Batch]) -> Batch:
+    """The rows of all batches, as NumPy arrays."""
     return tree.map_structure(ops.convert_to_numpy, joined(batches))

@@ -21,7 +21,9 @@ from hpo.optim.lowering import plan_of
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(256, 4)).astype("float32")
 Y = X @ np.array([[1], [-2], [3], [0]], "float32")
-SGD = "sgd {{ learning_rate {{ polynomial_decay {{ initial_learning_rate: {rate} decay_steps: 32 }} }} }}"
+SGD = """
+sgd {{ learning_rate {{ polynomial_decay {{ initial_learning_rate: {rate} decay_steps: 32 }} }} }}
+"""
 
 
 def job(rate=0.05, steps=32, **options):
@@ -194,7 +196,7 @@ def make():
 
 @pytest.fixture
 def model(write):
-    """Writes a project into a folder other than the working one. Its `build` reads a file by a relative path."""
+    """Writes a project outside the working folder. Its `build` reads a file by a relative path."""
 
     def model(rate=0.1, loss='"mse"', **keys):
         Path("project").mkdir()

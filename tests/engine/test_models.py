@@ -14,7 +14,7 @@ from support import block
 import hpo
 from hpo.engine import feed
 from hpo.engine.batches import joined
-from hpo.engine.loop import Mode
+from hpo.engine.mode import Mode
 from hpo.engine.training import Engine
 from hpo.job import Job, Limits
 from hpo.optim.lowering import plan_of
@@ -169,15 +169,17 @@ def test_a_trial_matches_fit(name):
     (outcome,) = train(trainer)
     assert train(trainer) == [outcome]
     assert trainer.mode is mode
-    assert [note in text for text in said] == [True] * bool(note)
+    assert [note in text for text in said] == ([True] if note else [])
 
     keras.utils.set_random_seed(3)
     model = build()
     model(trainer.feed.sample[0])
-    for variable, value in zip(model.trainable_variables, trainer.network.start(3)[0], strict=True):
+    for variable, value in zip(
+        model.trainable_variables, trainer.network.initial_weights(3)[0], strict=True
+    ):
         np.testing.assert_array_equal(variable, value)
     for variable, value in zip(
-        model.non_trainable_variables, trainer.network.start(3)[1], strict=True
+        model.non_trainable_variables, trainer.network.initial_weights(3)[1], strict=True
     ):
         variable.assign(value)
     model.compile(hpo.keras_optimizer(hpo.parse(CONFIG)), loss, jit_compile=mode is Mode.LOOP)
@@ -306,7 +308,8 @@ def test_mistakes_are_named(model, rows, message):
 
 @pytest.mark.parametrize("jit", [False, True])
 def test_the_optimizer_saves_and_loads_with_the_model(tmp_path, jit):
-    text = f"optimizer_config {{ {block('ftrl')} }} optimizer_config {{ {block()} }} gradient_clipping_by_norm: 0.5"
+    blocks = f"optimizer_config {{ {block('ftrl')} }} optimizer_config {{ {block()} }}"
+    text = f"{blocks} gradient_clipping_by_norm: 0.5"
     model = two_inputs(False)
     model.compile(hpo.keras_optimizer(hpo.Config(text)), "mse", jit_compile=jit)
     model.fit([X, IDS], Y, verbose=0)

@@ -1,3 +1,5 @@
+"""Trials that are stacked on a leading axis, and the engine on JAX."""
+
 import os
 import subprocess
 import sys
@@ -21,7 +23,7 @@ ROWS = RNG.integers(0, 30, (64, 5)), RNG.normal(size=(64, 1))
 
 def build():
     table = layers.Embedding(1000, 4)
-    # A bias before batch normalisation has only rounding error for a gradient, which Adam would blow up.
+    # A bias before batch normalisation would get only rounding error, which Adam would blow up.
     middle = [
         layers.Flatten(),
         layers.Dense(8, use_bias=False),
@@ -35,9 +37,13 @@ def job(text):
     return Job("0", text, plan_of(hpo.Config(text)), 20, 0, Path())
 
 
+@pytest.fixture(scope="module")
+def trainer():
+    return Engine(hpo.Workload(build, ROWS, ROWS, "mse", batch_size=16), None, 0, print)
+
+
 @pytest.mark.parametrize("optimizer", ["momentumw", "adamw"])
-def test_stacked_trials_equal_single_ones(optimizer):
-    trainer = Engine(hpo.Workload(build, ROWS, ROWS, "mse", batch_size=16), None, 0, print)
+def test_stacked_trials_equal_single_ones(trainer, optimizer):
     jobs = [
         job(block(optimizer, rate, f"weight_decay: {decay}"))
         for rate, decay in ((0.01, 0), (1e30, 0), (0.003, 0.02))

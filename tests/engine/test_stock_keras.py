@@ -10,7 +10,8 @@ from support import keras_block
 
 import hpo
 from hpo.engine.feed import feed_of
-from hpo.engine.loop import Loop, Mode
+from hpo.engine.loop import Loop
+from hpo.engine.mode import Mode
 from hpo.engine.network import Network
 from hpo.optim import paste
 from hpo.optim.lowering import plan_of
@@ -88,10 +89,10 @@ def engine():
     def train(block):
         plan = plan_of(block)
         loop = Loop(network, plan, Mode.LOOP, False, False)
-        state, dials = loop.start(network.start(0), [plan])
+        state, hyperparameters = loop.start(network.initial_weights(0), [plan])
         (segment,) = feed.segments(0, (STEPS,))
-        return network.start(0)[0], loop.weights(
-            loop.advance(state, dials, [plan], segment, 0)[0], 0
+        return network.initial_weights(0)[0], loop.weights(
+            loop.advance(state, hyperparameters, [plan], segment, 0)[0], 0
         )[0]
 
     return train

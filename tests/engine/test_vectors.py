@@ -1,4 +1,4 @@
-"""The engine's loop and `hpo.keras_optimizer`, against the weights that EasyRec and OptimizerV2 themselves give."""
+"""The engine and `hpo.keras_optimizer`, against the weights that EasyRec and OptimizerV2 give."""
 
 import functools
 
@@ -11,8 +11,10 @@ from support import KERAS_V2, VECTORS, keras_block
 import hpo
 from hpo.engine.backend import backend
 from hpo.engine.feed import feed_of
-from hpo.engine.loop import Loop, Mode
+from hpo.engine.loop import Loop
+from hpo.engine.mode import Mode
 from hpo.engine.network import Network
+from hpo.engine.tensors import Weights
 from hpo.optim.lowering import plan_of, schedule_of
 
 CASES = VECTORS["optimizer_cases"] + VECTORS["train_cases"] + KERAS_V2["optimizer_cases"]
@@ -90,18 +92,24 @@ def workload_of(case):
     )
 
 
+# Cases share whatever is slow to trace and compile.
+NETWORKS = {}
 LOOPS = {}
 
 
 @every_case
 def test_the_engine_matches(case):
     plan, feed = plan_of(config_of(case)), feed_of(workload_of(case))
-    if (key := (form_of(case), plan.structure)) not in LOOPS:
-        LOOPS[key] = Loop(Network(workload_of(case), feed, 0), plan, Mode.LOOP, False, False)
+    form = form_of(case)
+    if form not in NETWORKS:
+        NETWORKS[form] = Network(workload_of(case), feed, 0)
+    key = (form, plan.structure)
+    if key not in LOOPS:
+        LOOPS[key] = Loop(NETWORKS[form], plan, Mode.LOOP, stacked=False, any_shape=False)
     loop = LOOPS[key]
-    state, dials = loop.start((listed(case["initial"]), []), [plan])
+    state, hyperparameters = loop.start(Weights(listed(case["initial"]), []), [plan])
     for done, segment in zip(range(0, 8, 2), feed.segments(0, (2, 4, 6, 8)), strict=True):
-        state, _ = loop.advance(state, dials, [plan], segment, done)
+        state, _ = loop.advance(state, hyperparameters, [plan], segment, done)
         assert_weights(loop.weights(state, 0)[0], case["steps"][done + 1])
 
 
