@@ -1,5 +1,6 @@
 """Whole studies that really train: the built-in models, and the shipped examples."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -72,10 +73,8 @@ def test_a_seed_repeats_on_the_engine_and_new_data_starts_anew(table, write):
 
 
 def test_a_pipelines_own_model_needs_stand_in(table, write):
-    write(
-        "my.config",
-        f"train_config {{ optimizer_config {{ {block()} }} num_steps: 5 }} model_config {{ model_class: 'DIN' }}",
-    )
+    train_config = f"train_config {{ optimizer_config {{ {block()} }} num_steps: 5 }}"
+    write("my.config", f"{train_config} model_config {{ model_class: 'DIN' }}")
     space = write("space.yaml", "config: my.config\ntrain:\n  data: dear.csv\n  label: y\n")
     assert "defines its own model (DIN)" in cli("check", space, status=2).stderr
     assert (
@@ -110,24 +109,48 @@ def test_the_example_for_easyrec_is_valid(tmp_path):
     assert "adagrad" in cli("check", tmp_path / "s.yaml").stdout
 
 
-def test_a_rewriter_setting_is_applied_and_cannot_win_by_changing_the_loss(table, write):
-    file = SpaceFile(
-        write("space.yaml", "schema: rewriter\ntrain: {data: price.csv, label: y, model: mlp}")
-    )
-    runner = trainer_of(file, 0, print)
-    runner.start(print)
+# In float32, 1e9 absorbs a small number, so this loss is 0 as it is written. Constant folding
+# cancels the two large terms, which makes it about 4.
+SENSITIVE_MODEL = """
+import keras, numpy as np, hpo
 
-    def run(text):
-        return runner.run([Job("0", text, None, 100, 0, Path())], print)[0]
+def loss(_, output):
+    return (keras.ops.square(2 + 1e-4 * output) + 1e9) - 1e9
 
-    assert run("").state == run("disable_meta_optimizer: true").state == "complete"
-    rounded = run("auto_mixed_precision_cpu: ON auto_mixed_precision_onednn_bfloat16: ON")
-    assert rounded.state == "complete" or "changes the loss" in rounded.reason
-    runner._reference = lambda *_: 99.0
-    assert "it changes the loss from 99" in run("").reason
+def make():
+    x = np.ones((16, 2), "float32")
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+    return hpo.Workload(model, (x, x[:, :1]), 0.5, loss, batch_size=4)
+"""
 
 
-def test_the_rewriter_example_never_calls_noise_a_gain(write):
+def rewriter_outcomes(space, texts):
+    trainer = trainer_of(SpaceFile(space), 0, print)
+    trainer.start(print)
+    return trainer.run([Job("0", text, None, 20, 0, Path()) for text in texts], print)
+
+
+def test_a_rewriter_setting_that_keeps_the_loss_is_timed(table, write):
+    space = write("space.yaml", "schema: rewriter\ntrain: {data: price.csv, label: y, model: mlp}")
+    outcomes = rewriter_outcomes(space, ["", "disable_meta_optimizer: true"])
+    assert [outcome.state for outcome in outcomes] == ["complete", "complete"]
+    assert all(outcome.value > 0 for outcome in outcomes)
+
+
+def test_a_rewriter_setting_is_applied_and_cannot_win_by_changing_the_loss(write):
+    write("model.py", SENSITIVE_MODEL)
+    space = write("space.yaml", "schema: rewriter\ntrain: {keras: model.py:make}")
+    harmless, harmful = rewriter_outcomes(space, ["remapping: OFF", "constant_folding: OFF"])
+    assert harmless.state == "complete"
+    assert (harmful.state, harmful.value) == ("diverged", None)
+    before, after = re.fullmatch(r"it changes the loss from (.+) to (.+)", harmful.reason).groups()
+    assert (float(before), float(after)) == pytest.approx((4, 0), abs=0.01)
+
+
+def test_the_rewriter_example_changes_the_config_only_for_a_confirmed_gain(write):
     result = hpo.run(EXAMPLES / "rewriter.yaml", 3, quiet=True)
     assert result.summary["metric"]["name"] == "step_time"
-    assert result.verdict in ("improved", "keep_baseline")
+    assert result.trials["state"].tolist() == ["complete"] * 3
+    # Which verdict comes depends on the clock. The baseline is an empty config.
+    is_changed = bool(result.best_config.strip())
+    assert is_changed == (result.verdict == "improved")
