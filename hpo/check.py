@@ -18,7 +18,6 @@ from hpo.space.file import SpaceFile
 from hpo.space.space import Space
 from hpo.trainers.base import Trainer
 from hpo.trainers.choose import train_of, trainer_of, use_compiled_optimizer
-from hpo.trainers.engine import BuiltIn, EngineTrainer
 from hpo.views.terminal import space as space_display
 from hpo.views.terminal import words
 
@@ -33,7 +32,7 @@ def check_config(path: Path) -> list[str]:
         dead_lines = _dead_setting_lines(config, length.steps)
 
     finding = "a well-formed text-proto"
-    if config.is_trainable:
+    if config.dialect.knows_maths:
         finding = f"a valid {config.schema.name} config"
     if not dead_lines:
         finding += ", with no dead settings"
@@ -81,13 +80,12 @@ def _check_trainer(space: Space, say: Callable[[str], None]) -> Space:
     """Checks how a space's trials train, and gives the space as it is for that trainer's model."""
     file = space.file
     trainer = trainer_of(file, 0, say)
-    if isinstance(trainer, EngineTrainer) and isinstance(trainer.source, BuiltIn):
-        if space.base.model_class:
-            say(words.stand_in(trainer.source.model))
-        return Space(file, embeddings=trainer.source.data.vocabulary > 0)
-    if train_of(file).keras and not file.spec.times_steps:
+    if stand_in := trainer.stand_in():
+        say(words.stand_in(stand_in))
+    if trainer.needs_trial_step:
         return _take_one_step(file, trainer, say)
-    return space
+    embeddings = trainer.embeddings()
+    return space if embeddings is None else Space(file, embeddings)
 
 
 def _take_one_step(file: SpaceFile, trainer: Trainer, say: Callable[[str], None]) -> Space:
@@ -101,7 +99,7 @@ def _take_one_step(file: SpaceFile, trainer: Trainer, say: Callable[[str], None]
         pool.submit([job])
         outcome = pool.finished(None)[job.name]
     if outcome.state != "complete":
-        with file.at("train", "keras"):
+        with file.at("train", train_of(file).key):
             raise InputError(
                 f"the model cannot take one step: {outcome.reason}. "
                 "Check its loss, labels and inputs."

@@ -128,7 +128,7 @@ def run(
     except KeyboardInterrupt:
         _print_note("Interrupted. Finished trials are kept: run again to go on.")
         raise typer.Exit(EXIT_INTERRUPTED) from None
-    _print_closing(result._results.view)  # SHIM: result.view
+    _print_closing(result.view)
 
 
 @app.command()

@@ -258,8 +258,6 @@ class Store:
             self._storage.set_study_user_attr(_STUDY_ID, key, value)
             self._attributes[key] = value
 
-    remember = _remember  # SHIM: use `store.findings = Findings(edges)`, `store.confirmation = ...`
-
 
 def holds_study(folder: Path) -> bool:
     """Whether a folder is a study's."""

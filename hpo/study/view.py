@@ -21,7 +21,7 @@ from hpo.search.records import Comparison, Confirmation, Record, Verdict
 from hpo.study import texts
 from hpo.study.store import BASE, TRIALS, Findings, Store, path_from
 
-type Setting = str | int | float | bool | list[Setting] | None
+type SettingValue = str | int | float | bool | list[SettingValue] | None
 """The value that a trial has for one name of the search space."""
 
 STATES: tuple[State, ...] = ("complete", "stopped", "diverged", "failed")
@@ -66,7 +66,7 @@ class TrialView:
     seconds: float
     reason: str
     curve: Sequence[tuple[int, float]]
-    settings: Mapping[str, Setting]
+    settings: Mapping[str, SettingValue]
     changes: Sequence[Change]
     optuna_trial: FrozenTrial = field(repr=False, compare=False)
 

@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from hpo.study.store import FORMAT
-from hpo.study.view import Setting, StudyView, TrialView
+from hpo.study.view import SettingValue, StudyView, TrialView
 
 _LEADING_COLUMNS = ("trial", "state", "value", "seconds")
 
@@ -14,7 +14,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 """A spreadsheet runs a cell that starts with one of these."""
 
 
-def rows(view: StudyView) -> list[dict[str, Setting]]:
+def rows(view: StudyView) -> list[dict[str, SettingValue]]:
     """The finished trials, best first. Every row has every column."""
     return [_row(view, trial) for trial in view.rows]
 
@@ -69,8 +69,8 @@ def whole_json(view: StudyView) -> str:
     return _json_text({"summary": summary(view), "verdict": view.verdict, "trials": rows(view)})
 
 
-def _row(view: StudyView, trial: TrialView) -> dict[str, Setting]:
-    row: dict[str, Setting] = {
+def _row(view: StudyView, trial: TrialView) -> dict[str, SettingValue]:
+    row: dict[str, SettingValue] = {
         "trial": trial.number,
         "state": trial.state,
         "value": trial.value,
@@ -82,7 +82,7 @@ def _row(view: StudyView, trial: TrialView) -> dict[str, Setting]:
     return row
 
 
-def _never_a_formula(cell: Setting) -> Setting:
+def _never_a_formula(cell: SettingValue) -> SettingValue:
     if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS):
         return f"'{cell}"
     return cell

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from hpo.search.records import Comparison
-from hpo.study.view import Setting, StudyView, TrialView
+from hpo.study.view import SettingValue, StudyView, TrialView
 from hpo.views.terminal import words
 
 _GAIN_DIGITS = 3
@@ -138,6 +138,6 @@ def _cells(view: StudyView, trial: TrialView) -> list[str]:
     ]
 
 
-def _settings_in_column_order(view: StudyView, trial: TrialView) -> dict[str, Setting]:
+def _settings_in_column_order(view: StudyView, trial: TrialView) -> dict[str, SettingValue]:
     names = [name for name in view.setting_names if trial.settings.get(name) is not None]
     return {name: trial.settings[name] for name in names}

@@ -11,7 +11,7 @@ import numpy as np
 from hpo import dialects
 from hpo.config.document import Config
 from hpo.optim.lowering import schedule_of
-from hpo.study.view import Setting, StudyView, TrialView
+from hpo.study.view import SettingValue, StudyView, TrialView
 from hpo.views.terminal import words
 from hpo.views.web.marks import GREEN, GREY, Json, Marks, escaped
 
@@ -205,9 +205,9 @@ def _settings_named(view: StudyView, field_name: str) -> list[str]:
     return [name for name in view.setting_names if words.field_name(name) == field_name]
 
 
-def _grouped_by(view: StudyView, name: str) -> dict[Setting, list[TrialView]]:
+def _grouped_by(view: StudyView, name: str) -> dict[SettingValue, list[TrialView]]:
     """The finished trials by their value of one setting. The group with the best trial is first."""
-    groups = defaultdict[Setting, list[TrialView]](list)
+    groups = defaultdict[SettingValue, list[TrialView]](list)
     for trial in view.ranked:
         groups[trial.settings.get(name)] = []
     for trial in view.finished:

@@ -10,8 +10,6 @@ from hpo.study.view import StudyView, TrialView
 from hpo.views.terminal import summary, words
 from hpo.views.web.figures import Section, figures
 
-REPORT = "report.html"  # SHIM: use hpo.views.result_files.write_results
-
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
     autoescape=True,
