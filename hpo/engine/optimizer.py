@@ -7,8 +7,9 @@ import keras
 from google.protobuf import text_format
 from keras import ops
 
+from hpo import dialects
 from hpo.config.document import Config
-from hpo.config.schema import Message, schema_name
+from hpo.config.schema import Message
 from hpo.engine.backend import backend
 from hpo.engine.internals import JointOptimizer
 from hpo.engine.tensors import Tensor
@@ -22,8 +23,8 @@ def keras_optimizer(config: Config | Message) -> ConfigOptimizer:
     # A config that cannot train is refused here, where the error can still name its source.
     plan_of(config)
     if isinstance(config, Config):
-        return ConfigOptimizer(config.text, schema_name(config.message))
-    return ConfigOptimizer(text_format.MessageToString(config), schema_name(config))
+        return ConfigOptimizer(config.text, dialects.of_message(config.message).name)
+    return ConfigOptimizer(text_format.MessageToString(config), dialects.of_message(config).name)
 
 
 class _KerasSchedule(keras.optimizers.schedules.LearningRateSchedule):

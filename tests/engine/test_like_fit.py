@@ -11,6 +11,7 @@ from keras import layers, ops
 from support import block, cli
 
 import hpo
+from hpo.engine.backend import backend
 from hpo.engine.batches import joined
 from hpo.engine.compiled import described
 from hpo.engine.training import Engine
@@ -178,6 +179,30 @@ def test_a_compiled_optimizer_becomes_a_config_that_trains_alike(optimizer):
 def test_a_compiled_optimizer_that_no_config_can_say_is_refused(optimizer, schema, message):
     with pytest.raises(hpo.InputError, match=message):
         config_text(described(optimizer()), schema)
+
+
+def test_an_optimizer_of_the_users_own_or_with_exclusions_is_not_described():
+    class Adam(keras.optimizers.Adam):
+        pass
+
+    assert described(Adam()) == {"unsupported": "Adam, which is not one of Keras's own"}
+    adamw = keras.optimizers.AdamW()
+    assert described(keras.optimizers.LossScaleOptimizer(adamw))["class_name"] == "AdamW"
+    adamw.exclude_from_weight_decay(var_names=["bias"])
+    assert described(adamw) == {"unsupported": "AdamW with exclude_from_weight_decay"}
+
+
+def test_setting_the_cores_too_late_is_harmless_but_other_errors_are_raised(monkeypatch):
+    def fail(_):
+        raise RuntimeError("no driver")
+
+    ops.zeros(1)
+    threads = tf.config.threading.get_inter_op_parallelism_threads()
+    backend.use_cores(threads + 1)
+    assert tf.config.threading.get_inter_op_parallelism_threads() == threads
+    monkeypatch.setattr(tf.config.threading, "set_inter_op_parallelism_threads", fail)
+    with pytest.raises(RuntimeError, match="no driver"):
+        backend.use_cores(1)
 
 
 MODEL = """

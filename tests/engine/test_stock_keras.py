@@ -9,11 +9,11 @@ from keras import layers
 from support import keras_block
 
 import hpo
+from hpo import dialects
 from hpo.engine.feed import feed_of
 from hpo.engine.loop import Loop
 from hpo.engine.mode import Mode
 from hpo.engine.network import Network
-from hpo.optim import paste
 from hpo.optim.lowering import plan_of
 
 RNG = np.random.default_rng(0)
@@ -102,8 +102,9 @@ def engine():
 def test_an_export_trains_in_stock_keras_as_in_the_trial(engine, index):
     block = hpo.parse(keras_block(*CASES[index]), "keras")
     start, trained = engine(block)
-    pasted = eval(paste.as_python(block))
-    loaded = keras.optimizers.deserialize(json.loads(paste.as_json(block)))
+    dialect = dialects.of_message(block)
+    pasted = eval(dialect.paste(block, "python"))
+    loaded = keras.optimizers.deserialize(json.loads(dialect.paste(block, "json")))
     assert pasted.get_config() | {"name": ""} == loaded.get_config() | {"name": ""}
     model = build()
     model.set_weights(start)
