@@ -35,7 +35,6 @@ _COMMAND_EXAMPLE = [
     '# metric: {name: loss, goal: minimize}    # read from lines such as "loss = 0.41"',
     "trials: 40",
 ]
-_NUMBERS_NAMED_LIKE_OPTIMIZERS = {"momentum", "momentum2", "rms_decay"}
 _PLAIN_YAML = re.compile(r"(\.\./)*[A-Za-z_][\w./()-]*")
 
 
@@ -102,17 +101,14 @@ def recognised(path: Path) -> Config:
 def _schema_of(text: str) -> str:
     """The dialect whose pipeline this is; else the first that reads it as a block; else `text`."""
     tree = Tree(text)
-    top_names = blocks.top_names(tree)
-    if not top_names:
+    if not blocks.top_names(tree):
         raise InputError("it has no fields. Give the config that your trainer reads.")
     for name in dialects.names():
         if dialects.named(name).is_pipeline(tree):
             return name
-    names_optimizer = any(map(blocks.family, top_names - _NUMBERS_NAMED_LIKE_OPTIMIZERS))
-    if names_optimizer and blocks.find(tree) == [()]:
-        for name in dialects.with_known_maths():
-            if Config.is_valid(text, name):
-                return name
+    for name in dialects.names():
+        if dialects.named(name).may_be_block(tree) and Config.is_valid(text, name):
+            return name
     return dialects.TEXT
 
 

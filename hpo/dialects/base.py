@@ -75,6 +75,10 @@ class Dialect(ABC):
         """Whether a text is unmistakably a whole config of this dialect's trainer."""
         return False
 
+    def may_be_block(self, tree: Tree) -> bool:
+        """Whether a text is worth reading as one bare block. This is told without the schema."""
+        return False
+
     def has_own_names(self, tree: Tree) -> bool:
         """Whether a text has names that show this dialect, where a Keras config is expected."""
         return False

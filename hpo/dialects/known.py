@@ -63,6 +63,11 @@ class KnownDialect(Dialect):
         """The whole file is one block."""
         return Contents.at([()], tree, schema)
 
+    def may_be_block(self, tree: Tree) -> bool:
+        """It may where one of its top-level messages is named like one of the optimizers."""
+        messages = [node for node in tree.root.children or () if node.children is not None]
+        return any(short_name(node.name) in self.optimizers for node in messages)
+
     # Lowering.
 
     def lower_config(self, config: Config, steps: int) -> Plan:

@@ -77,11 +77,10 @@ def domain_around(
 
 
 def _enum_domain(name: str, value: Value, names: tuple[str, ...]) -> Choice | None:
-    if name in _SEARCHED_ENUMS and not {"ON", "OFF"} <= set(names):
-        return Choice(names)
+    """An enum that switches something is searched over its plain states, and its present one."""
     if {"ON", "OFF"} <= set(names):
         return Choice(tuple(each for each in names if each in ("DEFAULT", "ON", "OFF", value)))
-    return None
+    return Choice(names) if name in _SEARCHED_ENUMS else None
 
 
 def _steps_range(name: str, steps: float, schedule_steps: int) -> Range | None:

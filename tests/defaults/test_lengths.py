@@ -17,7 +17,9 @@ train_input_path: "{rows}"
 train_config {{
   optimizer_config {{
     adam_optimizer {{
-      learning_rate {{ exponential_decay_learning_rate {{ initial_learning_rate: 0.001 decay_steps: 1000 }} }}
+      learning_rate {{
+        exponential_decay_learning_rate {{ initial_learning_rate: 0.001 decay_steps: 1000 }}
+      }}
     }}
   }}
   save_checkpoints_steps: 20
@@ -28,8 +30,10 @@ data_config {{ batch_size: 10 num_epochs: 2 {more} }}
 # As EasyRec does, on 285 rows.
 TRAINER = """
 count = lambda field, default: int((re.findall(field + r": (\\d+)", text) or [default])[0])
-steps = min(math.ceil(285 * count("num_epochs", 10**6) / count("batch_size", 10)), count("num_steps", 10**6))
-print(f"step {steps // 2} loss = 1\\nSaving dict for global step {steps}: auc = {0.9 - miss + 1 / steps:.4f}")
+batches = math.ceil(285 * count("num_epochs", 10**6) / count("batch_size", 10))
+steps = min(batches, count("num_steps", 10**6))
+print(f"step {steps // 2} loss = 1")
+print(f"Saving dict for global step {steps}: auc = {0.9 - miss + 1 / steps:.4f}")
 """
 COSINE = {"optimizer": "adam", "schedule": "cosine_decay"}
 
@@ -146,7 +150,8 @@ def test_each_batch_size_gets_a_schedule_of_its_own_length(rows, study, source):
 
 
 def test_another_schemas_schedule_is_refitted_to_the_batch_size_too(study):
-    config = "train_config { optimizer { learning_rate: 0.001 total_steps: 57 } num_epochs: 2 batch_size: 10 }"
+    optimizer = "optimizer { learning_rate: 0.001 total_steps: 57 }"
+    config = f"train_config {{ {optimizer} num_epochs: 2 batch_size: 10 }}"
     found = study(
         TRAINER,
         config=config,
@@ -166,7 +171,10 @@ def short_config(study, config, proxy_steps, **keys):
 
 
 def test_proxy_steps_scales_all_of_caffes_counts(study):
-    solver = "base_lr: 0.01 max_iter: 10000 stepsize: 5000 test_interval: 500 test_iter: 100 display: 100 snapshot: 5000"
+    solver = (
+        "base_lr: 0.01 max_iter: 10000 stepsize: 5000 "
+        "test_interval: 500 test_iter: 100 display: 100 snapshot: 5000"
+    )
     short = short_config(study, solver, 330, schema="text")
     counts = [
         short.get(name)
@@ -186,7 +194,10 @@ def test_proxy_steps_shortens_an_easyrec_run_that_epochs_bound(rows, study, step
 
 def test_proxy_steps_shortens_other_runs_that_epochs_bound(study):
     torch_easyrec = """train_config {
-      sparse_optimizer { adagrad_optimizer { learning_rate: 0.1 } cosine { T_max: 2 by_epoch: true } }
+      sparse_optimizer {
+        adagrad_optimizer { learning_rate: 0.1 }
+        cosine { T_max: 2 by_epoch: true }
+      }
       num_epochs: 2
     }"""
     short = short_config(study, torch_easyrec, 100, schema="text", steps=1000)

@@ -32,7 +32,8 @@ def test_every_draw_is_valid(write, steps):
         )
         config = space.config(settings)
         assert plan_of(hpo.Config(config.text), steps).updates
-        # With no run length, `parse` checks 100 steps, by when the decay of a shorter run may have reached 0.
+        # With no run length, `parse` checks 100 steps, by when the decay of a shorter run
+        # may have reached 0.
         if steps >= 100:
             assert hpo.parse(config.text) == config.message
         strict = text_format.Parse(config.text, message("Optimizer"))
@@ -111,7 +112,9 @@ def test_search_narrows_and_pins(project):
 def test_other_fields_are_searched_by_path(project):
     search = """search:
       data_config.batch_size: {low: 16, high: 1e3, scale: log}
-      "feature_config.features[0].embedding_dim;feature_config.features[input_names=item].embedding_dim": [16, 32]
+      ? "feature_config.features[0].embedding_dim;\\
+        feature_config.features[input_names=item].embedding_dim"
+      : [16, 32]
       feature_config.features[1].combiner: [mean, 'a "b"']
       feature_config.features[-1].feature_type: [IdFeature]
       feature_config.features[2].input_names: [[a], [b, c]]
@@ -139,7 +142,8 @@ def test_other_fields_are_searched_by_path(project):
 def test_each_block_has_its_own_settings_and_can_be_left_alone(write):
     write(
         "two.config",
-        f"optimizer_config {{ {block('adagrad')} }}\noptimizer_config {{ {block()} }}\nnum_steps: 50",
+        f"optimizer_config {{ {block('adagrad')} }}\n"
+        f"optimizer_config {{ {block()} }}\nnum_steps: 50",
     )
     both = hpo.Space.load(
         write("both.yaml", "config: two.config\nsearch:\n  optimizer_config[0].optimizer: ftrl")

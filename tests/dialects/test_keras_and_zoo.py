@@ -7,7 +7,7 @@ from google.protobuf import text_format
 from support import KERAS_V2, keras_block, message
 
 import hpo
-from hpo.optim import paste
+from hpo import dialects
 from hpo.optim.lint import dead_settings
 from hpo.optim.lowering import plan_of, schedule_of
 from hpo.optim.rescale import shortened
@@ -83,6 +83,8 @@ def test_zoos_traps_are_named():
 
 
 def test_zoo_pastes_as_its_constructors():
+    paste = dialects.named("zoo").paste
+
     def call(name):
         return lambda **arguments: (name, arguments)
 
@@ -94,10 +96,10 @@ def test_zoo_pastes_as_its_constructors():
     )
     numbers = {"lr": 0.1, "beta_1": 0.8, "beta_2": 0.999, "epsilon": 1e-8, "weight_decay": 0}
     schedule = ("PolyEpochDecay", {"power": 2, "max_epochs": 3})
-    assert eval(paste.as_python(poly), names) == ("Adam", numbers | {"schedule": schedule})
-    assert json.loads(paste.as_json(zoo("cosine { total: 7 }")))["config"]["schedule"] == "cosine"
+    assert eval(paste(poly, "python"), names) == ("Adam", numbers | {"schedule": schedule})
+    assert json.loads(paste(zoo("cosine { total: 7 }"), "json"))["config"]["schedule"] == "cosine"
     with pytest.raises(hpo.InputError, match="BERT's published schedule"):
-        paste.as_python(zoo("bert { total: 7 }"))
+        paste(zoo("bert { total: 7 }"), "python")
 
 
 @pytest.mark.parametrize("steps", [1, 100, 2_000_000])
@@ -141,7 +143,10 @@ def test_a_rescaled_schedule_keeps_its_shape(write, schema):
 
 
 def test_what_is_left_out_comes_on_request(write):
-    search = "search: {optimizer: adam, schedule: [noisy_linear_cosine_decay], amsgrad: [true], decay: 0.1, clipnorm: 2}"
+    search = (
+        "search: {optimizer: adam, schedule: [noisy_linear_cosine_decay], "
+        "amsgrad: [true], decay: 0.1, clipnorm: 2}"
+    )
     space = hpo.Space.load(write("space.yaml", f"schema: keras_v2\nsteps: 50\n{search}"))
     plan = plan_of(space.config(space.random(np.random.default_rng(0))))
     assert (plan.updates[0].rule, plan.updates[0].schedule.name) == (

@@ -21,11 +21,14 @@ from hpo.optim.rescale import shortened
 RATES = """\
 syntax = "proto2";
 package demo;
-message Rate { oneof learning_rate { Constant constant_learning_rate = 1; Cosine cosine_learning_rate = 2;
+message Rate { oneof learning_rate { Constant constant_learning_rate = 1;
+  Cosine cosine_learning_rate = 2;
   Steps manual_learning_rate = 3; } }
 message Constant { optional float learning_rate = 1 [default = 0.002]; }
-message Cosine { optional float learning_rate_base = 1; optional uint32 total_steps = 2 [default = 4000000];
-  optional float warmup_learning_rate = 3 [default = 0.0002]; optional uint32 warmup_steps = 4 [default = 10000]; }
+message Cosine { optional float learning_rate_base = 1;
+  optional uint32 total_steps = 2 [default = 4000000];
+  optional float warmup_learning_rate = 3 [default = 0.0002];
+  optional uint32 warmup_steps = 4 [default = 10000]; }
 message Steps { repeated float rates = 1; }
 """
 TRAINER = """\
@@ -34,7 +37,8 @@ package demo;
 import "demo/rates.proto";
 message Pipeline {{ {o} Train train_config = 1; }}
 message Train {{ {o} Optimizer optimizer = 1; {o} uint32 num_steps = 2; }}
-message Optimizer {{ oneof kind {{ Adam adam_optimizer = 1; Sgd sgd_optimizer = 2; }} {o} Mode mode = 3; }}
+message Optimizer {{ oneof kind {{ Adam adam_optimizer = 1; Sgd sgd_optimizer = 2; }}
+  {o} Mode mode = 3; }}
 message Adam {{ {o} Rate learning_rate = 1; {o} float beta1 = 2; {o} float mystery = 3; }}
 message Sgd {{ {o} Rate learning_rate = 1; {o} float momentum = 2; }}
 enum Mode {{ SLOW = 0; FAST = 1; }}
@@ -51,7 +55,15 @@ train_config {
   num_steps: 400
 }
 """
-SOLVER = 'base_lr: 0.01\nlr_policy: "step"\nstepsize: 5000\ngamma: 0.1\nmomentum: 0.0\nmax_iter: 1000\niter_size: 1\n'
+SOLVER = """\
+base_lr: 0.01
+lr_policy: "step"
+stepsize: 5000
+gamma: 0.1
+momentum: 0.0
+max_iter: 1000
+iter_size: 1
+"""
 
 
 def init(config, schema=None, message=None, source=None, steps=None):
@@ -262,7 +274,8 @@ def test_init_overwrites_nothing(write):
 
 def test_nni_spaces_keep_their_meaning(write):
     dims = "feature_config.features[{}].embedding_dim"
-    rate = "train_config.optimizer_config[0].adam_optimizer.learning_rate.constant_learning_rate.learning_rate"
+    adam = "train_config.optimizer_config[0].adam_optimizer"
+    rate = f"{adam}.learning_rate.constant_learning_rate.learning_rate"
     given = {
         "${batch_size}": {"_type": "randint", "_value": [1, 4]},
         dims.format(0): {"_type": "quniform", "_value": [3, 11, 4]},
