@@ -16,14 +16,6 @@ from hpo.errors import InputError
 MAX_MB = 32
 
 
-class _Defaults:  # SHIM
-    def __getitem__(self, name: str) -> str:
-        return dialects.named(name).default_config
-
-
-DEFAULTS = _Defaults()  # SHIM
-
-
 class Contents(NamedTuple):
     """What a dialect reads in a config. `Config` explains the fields."""
 

@@ -13,8 +13,6 @@ from hpo import dialects
 from hpo.config import descriptors
 from hpo.errors import InputError, suggest
 
-TRAINABLE = ("easyrec", "keras", "keras_v2", "zoo")  # SHIM
-
 Message = Any
 """An instance of a class made at run time, whose fields no type checker can know."""
 Descriptor = Any
@@ -77,10 +75,6 @@ class Schema:
 def new(descriptor: Descriptor) -> Message:
     """An empty message of this type."""
     return message_factory.GetMessageClass(descriptor)()
-
-
-def schema_name(message: Message) -> str:  # SHIM
-    return dialects.of_message(message).name
 
 
 def named(name: str) -> Schema:

@@ -74,17 +74,10 @@ def test_the_table_loads_nothing_heavy():
     assert not {"numpy", "google.protobuf", "hpo.dialects.easyrec"} & set(loaded)
 
 
-def test_no_code_that_builds_a_space_names_a_schema():
+def test_no_code_outside_the_dialects_names_a_schema():
     quoted_name = re.compile(r'"(easyrec|keras_v2|zoo|rewriter)"')
-    packages = ("config", "optim", "space", "search")
-    files = [path for package in packages for path in (ROOT / "hpo" / package).glob("*.py")]
-    naming = [
-        path.name
-        for path in [*files, ROOT / "hpo/init.py"]
-        for line in path.read_text().splitlines()
-        if quoted_name.search(line) and "SHIM" not in line and path.name != "spec.py"
-    ]
-    assert naming == []
+    others = [path for path in (ROOT / "hpo").rglob("*.py") if path.parent.name != "dialects"]
+    assert [path.name for path in others if quoted_name.search(path.read_text())] == []
 
 
 @each_known

@@ -1,3 +1,0 @@
-from hpo.space.generic_block import GenericBlockSpace
-
-Foreign = GenericBlockSpace  # SHIM

@@ -1,3 +1,0 @@
-from hpo.space.block import BlockSpace
-
-Part = BlockSpace  # SHIM
