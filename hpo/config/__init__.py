@@ -1,1 +1,1 @@
-"""Text-proto configs: scanning, addressing and splicing the user's text, and reading it against a schema."""
+"""Text-proto configs: scanning, addressing and splicing their text, and reading it by a schema."""
