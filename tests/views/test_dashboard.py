@@ -1,4 +1,4 @@
-"""The dashboard's guard, its own pages, and how it follows a study. No server is started."""
+"""The dashboard's guard, its own pages, and how it follows a study."""
 
 import math
 import shutil
@@ -7,9 +7,10 @@ import pytest
 from in_process import Client
 from stores import add_trial, new_store, searched
 
+from hpo import InputError
 from hpo.job import Outcome
 from hpo.views.web import mirror
-from hpo.views.web.dashboard import Dashboard, is_loopback
+from hpo.views.web.dashboard import Dashboard, is_loopback, server
 
 
 @pytest.fixture(autouse=True)
@@ -112,3 +113,14 @@ def test_a_damaged_study_is_named_once_and_the_others_are_shown(caplog):
     client = client_of([damaged, folder])
     assert len(states(client)) == len(states(client)) == 7
     assert caplog.text.count("damaged/study.log: line 1 is damaged") == 1
+
+
+def test_a_port_that_is_taken_is_bad_input():
+    first, address = server(list, "127.0.0.1", 0)
+    with first:
+        port = first.server_port
+        assert address == f"http://127.0.0.1:{port}/"
+        with pytest.raises(
+            InputError, match=f"cannot listen on 127.0.0.1:{port}: .* another --port"
+        ):
+            server(list, "127.0.0.1", port)

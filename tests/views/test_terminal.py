@@ -149,3 +149,20 @@ def test_a_space_says_which_choices_a_setting_is_for(project):
     assert by_name["warmup"].endswith("  (for cosine_decay)")
     assert by_name["adam.beta2"].endswith("0.99 (pinned)")
     assert "(for" not in by_name["optimizer"] + by_name["adam.learning_rate"]
+
+
+def test_progress_in_a_terminal_keeps_only_the_lines_worth_reading(capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    records = searched().finished
+    progress = Progress("loss", quiet=False)
+    for record in records:
+        progress.finished(f"trial {record.number}", record, record.outcome, records[1])
+    kept = [line.split()[1] for line in capsys.readouterr().err.splitlines()]
+    assert kept == ["0", "1", "3"]
+
+
+def test_quiet_progress_prints_nothing(capsys):
+    with Progress("loss", quiet=True) as progress:
+        progress.phase("Searching", done=0, total=5)
+        progress.say("a note")
+    assert capsys.readouterr() == ("", "")
