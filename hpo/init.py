@@ -60,6 +60,8 @@ def init(
     """
     if output.exists():
         raise InputError(f"{output} exists. Name another file with -o, or remove it.")
+    if not output.parent.is_dir():
+        raise InputError(f"cannot write {output}: there is no folder {output.parent}.")
     is_own_schema = bool(schema) and schema not in dialects.names()
     if (message or include) and not is_own_schema:
         raise InputError("--message and --include go with --schema PATH.")
