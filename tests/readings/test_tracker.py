@@ -204,3 +204,22 @@ def test_the_order_of_the_series_does_not_change_which_is_read(seed):
         lines = [f"{name}: {rank}" for rank, name in enumerate(ranked)][first:]
         rng.shuffle(lines)
         assert read("\n".join(lines), "auc").value == first
+
+
+def test_a_trial_reports_its_values_with_the_baselines_decimal_mark():
+    run = Run(selection=read("loss: 0,5").selection)
+    run.tracker.add(Reading(UNSPECIFIED, 1, Number(1234, is_ambiguous=True), "loss: 1,234"))
+    assert run.reports == [("7", 1, 1.234)]
+
+
+def test_a_trial_does_not_mix_the_best_so_far_into_its_values():
+    selection = read("auc: 0.7\nbest auc: 0.9", "auc").selection
+    assert read("best auc: 0.9", "auc", selection=selection) is None
+
+
+def test_a_baseline_keeps_only_so_many_series():
+    run = Run()
+    for index in range(tracker.MOST_SERIES):
+        run.add(1, 0.1, Series(label=f"user{index}"))
+    run.add(2, 0.8, VALIDATION)
+    assert run.tracker.curve == [(1, 0.1)]
