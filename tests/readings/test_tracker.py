@@ -223,3 +223,7 @@ def test_a_baseline_keeps_only_so_many_series():
         run.add(1, 0.1, Series(label=f"user{index}"))
     run.add(2, 0.8, VALIDATION)
     assert run.tracker.curve == [(1, 0.1)]
+
+
+def test_what_follows_the_evaluation_of_the_last_epoch_is_not_training():
+    assert read("epoch 1 loss: 1\nepoch 2 val loss: 2\n" + "loss: 1\n" * 9).value == 2
