@@ -57,7 +57,7 @@ def best_of_a_search(lab):
 
     Its weight decay is summed over the run, so that it suits a run of any length.
     """
-    *_, (_, best) = lab.search("auto", True, 0, TRIALS_OF_A_SEARCH)
+    best = lab.search(seed=0, trials=TRIALS_OF_A_SEARCH).ranked()[0]
     reach = decay_reach(best.settings, lab.space.blocks[0], lab.steps)
     total_decay = best.settings.get("weight_decay", 0) * reach
     if not total_decay:
