@@ -263,3 +263,27 @@ def test_the_reason_names_what_went_wrong_with_the_finalist():
 def test_a_confirmation_survives_being_stored(confirmation):
     assert None not in confirmation.to_json().values()
     assert Confirmation.from_json(confirmation.to_json()) == confirmation
+
+
+def test_rows_that_are_hard_for_both_sides_add_no_noise():
+    def runs(*values):
+        return [Outcome("complete", value, groups=[value - 50, value + 50]) for value in values]
+
+    assert judge(runs(2.001, 2.002), runs(1.001, 1.003), 1).verdict == "improved"
+
+
+def test_the_last_digit_is_that_of_the_finest_value_and_at_most_the_second_of_the_largest():
+    assert judge(complete(0.7, 0.7), complete(0.7003, 0.7003), -1).verdict == "improved"
+    comparison = judge(complete(20.0, 20.0), complete(0.5, 0.5), 1).comparison
+    assert comparison.interval == pytest.approx((19.4, 19.6))
+
+
+def test_only_the_runs_that_test_the_finalist_use_the_holdout_rows():
+    on_holdout = []
+
+    def run(rerun):
+        on_holdout.append(rerun.holdout)
+        return Outcome("complete", 1.0)
+
+    confirmed(journal_of(complete(3.0, 1.0, 2.0)), run, budget=Budget(2, 1, 2))
+    assert on_holdout == [False] * 2 + [True] * 4
