@@ -28,10 +28,6 @@ class Result:
     view: StudyView
 
     @property
-    def _results(self) -> Result:  # SHIM
-        return self
-
-    @property
     def verdict(self) -> str:
         """`improved`, `inconclusive`, `keep_baseline` or `unconfirmed`."""
         return self.view.verdict

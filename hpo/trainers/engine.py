@@ -56,10 +56,6 @@ class EngineTrainer(Trainer):
     def workload(self) -> tuple[Workload, Metric]:
         """Loads the model and its data, and gives the metric as the engine takes it."""
 
-    @property
-    def source(self) -> object:  # SHIM: check.py uses embeddings(), stand_in(), needs_trial_step
-        return self
-
     def blaming(self) -> contextlib.AbstractContextManager[None]:
         """A context in which an exception is a fault in the user's code, if any of theirs runs."""
         return contextlib.nullcontext()
@@ -232,9 +228,6 @@ class TableTrainer(EngineTrainer):
 
     def stand_in(self) -> str | None:
         return self.model if self.replaces_own_model else None
-
-
-BuiltIn = TableTrainer  # SHIM
 
 
 @contextlib.contextmanager
