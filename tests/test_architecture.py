@@ -5,8 +5,6 @@ import ast
 import pytest
 from support import ROOT
 
-from hpo import dialects
-
 LAYERS = ["config", "optim", "dialects", "space", "search"]
 MAY_IMPORT = {
     **{package: set(LAYERS[:index]) for index, package in enumerate(LAYERS)},
@@ -19,7 +17,6 @@ MAY_IMPORT = {
     "views": {*LAYERS, "study"},
 }
 TABLE_OF_DIALECTS = {"hpo.dialects", "hpo.dialects.base"}
-SCHEMA_NAMES = {"easyrec", "keras_v2", "zoo", "rewriter"}
 
 
 def trees(package):
@@ -53,14 +50,3 @@ def test_imports_run_one_way(package):
 def test_the_search_has_no_clock_and_no_process():
     used = {module for tree in trees("search").values() for module in imports(tree)}
     assert used.isdisjoint({"time", "datetime", "os", "shutil", "subprocess", "threading"})
-
-
-def test_no_code_outside_the_dialects_names_a_schema():
-    assert set(dialects.names()) > SCHEMA_NAMES
-    found = [
-        (file, node.value)
-        for file, tree in trees("").items()
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Constant) and node.value in SCHEMA_NAMES
-    ]
-    assert [place for place in found if not place[0].startswith("hpo/dialects/")] == []

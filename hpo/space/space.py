@@ -168,11 +168,11 @@ class Space:
     def share_of_usual_length(self, settings: Mapping[str, Value]) -> float:
         """The least share of the baseline's length that a trial with these settings may have."""
         share = 1.0
-        for key, field in self.fields.items():
-            value, usual = settings[key], field.baseline
+        for key, usual in self.baseline().items():
+            value = settings.get(key)
             if not _is_positive_number(value) or not _is_positive_number(usual):
                 continue
-            name, _ = field.addresses[0][-1]
+            name = key.rpartition(".")[2]
             if _SHORTENS_RUN.search(name):
                 share *= min(usual / value, 1.0)
             elif _LENGTHENS_RUN.search(name):
@@ -181,10 +181,13 @@ class Space:
 
     def _count_at(self, address: Address | None, settings: Mapping[str, Value], usual: int) -> int:
         """A trial's value of a field that decides its length, or `usual` if it is not searched."""
+        if address is None:
+            return usual
         for key, field in self.fields.items():
-            if address and any(fields.overlap(address, own) for own in field.addresses):
+            if any(fields.overlap(address, own) for own in field.addresses):
                 return int(settings[key])
-        return usual
+        # In a config that is one flat block, the field is a setting of that block.
+        return int(settings.get(paths.spell(address), usual))
 
     # Building the space.
 

@@ -20,14 +20,16 @@ def blocks_only(text: str, block_paths: Sequence[str]) -> str:
     if list(block_paths) == [_WHOLE_FILE]:
         return text
     tree = Tree(text)
-    nodes = [paths.nodes_at(tree.root, _address_of(tree, path))[0] for path in block_paths]
-    if len(nodes) == 1:
-        return _inside(tree, nodes[0])
-    named_blocks = []
-    for node in nodes:
-        body = textwrap.indent(_inside(tree, node), "  ")
-        named_blocks.append(f"{node.name} {{\n{body}}}\n")
-    return "".join(named_blocks)
+    bodies = []
+    for path in block_paths:
+        # A block that is written twice is one block to protobuf, with the fields of both.
+        occurrences = paths.nodes_at(tree.root, _address_of(tree, path))
+        body = "".join(_inside(tree, node) for node in occurrences)
+        bodies.append((occurrences[0].name, body))
+    if len(bodies) == 1:
+        _, body = bodies[0]
+        return body
+    return "".join(f"{name} {{\n{textwrap.indent(body, '  ')}}}\n" for name, body in bodies)
 
 
 def unified_diff(before: str, after: str, file_name: str) -> str:

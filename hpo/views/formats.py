@@ -77,7 +77,8 @@ def _row(view: StudyView, trial: TrialView) -> dict[str, SettingValue]:
         "seconds": trial.rounded_seconds,
     }
     for name in view.setting_names:
-        row[name] = trial.settings.get(name)
+        is_taken = name in (*_LEADING_COLUMNS, "reason")
+        row[f"search.{name}" if is_taken else name] = trial.settings.get(name)
     row["reason"] = trial.reason or None
     return row
 

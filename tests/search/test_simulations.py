@@ -335,16 +335,24 @@ def test_short_trials_are_confirmed_at_full_length(simulated):
 EPOCHS = "optimizer { learning_rate: 0.0002 } num_epochs: 2 batch_size: 10"
 
 
-def test_the_baseline_shows_the_length_and_each_batch_size_has_its_own(simulated):
+@pytest.mark.parametrize("config", [EPOCHS, "learning_rate: 0.0002 num_epochs: 2 batch_size: 10"])
+def test_the_baseline_shows_the_length_and_each_batch_size_has_its_own(simulated, config):
     def train(job):
         steps = 400 if "batch_size: 5" in job.text else 200
         return simulated.train(dataclasses.replace(job, steps=steps))
 
     search = {"batch_size": [5, 10]}
-    study = simulated.study(config=EPOCHS, search=search, stopping="none").run(train)
+    study = simulated.study(config=config, search=search, stopping="none").run(train)
     assert "The baseline ran 200 steps, so schedules are fitted to that." in study.listener.said
     assert {job.steps for job in study.jobs[1:]} == {200, 400}
     assert {record.outcome.curve[-1][0] for record in study.journal.records} == {200}
+
+
+def test_a_trial_with_larger_batches_may_end_as_much_sooner(simulated):
+    config = "learning_rate: 0.0002 batch_size: 10"
+    study = simulated.study(config=config, steps=100, search={"batch_size": [5, 40]}).run()
+    shares = {("batch_size: 40" in job.text, job.least_share) for job in study.jobs}
+    assert shares == {(False, 0.5), (True, 0.125)}
 
 
 def test_a_baseline_that_contradicts_the_given_length_is_an_error(simulated):
