@@ -29,6 +29,9 @@ def use_cores(cores: int) -> None:
 
     XLA runs on the intra-op threads, which all trials share. Once the process has made a tensor,
     TensorFlow's settings are fixed, and this leaves them as they are.
+
+    One thread for each operation would speed up small plain graphs. But the setting holds for the
+    whole process, and it makes the XLA loop take half as long again.
     """
     try:
         tf.config.threading.set_inter_op_parallelism_threads(cores)

@@ -127,7 +127,10 @@ class Engine:
             return self._loops[key]
 
     def _stops(self, steps: int) -> tuple[int, ...]:
-        """The evenly spaced steps at which a run's curve is scored. The last one ends the run."""
+        """The evenly spaced steps at which a run's curve is scored. The last one ends the run.
+
+        Scoring more often lets hopeless trials stop a little sooner, but gave no better winners.
+        """
         trained_rows = steps * batch_length(self.feed.sample)
         rows_per_point = self.feed.validation.search[0].rows
         affordable_points = trained_rows // (TRAINED_ROWS_PER_SCORED_ROW * rows_per_point)

@@ -86,6 +86,10 @@ class Reading:
     """Where it was read, to show to the user."""
     epoch: float = 0
     """The last epoch that the trainer had named by then."""
+    is_partial: bool = False
+    """Whether it comes from an evaluation that has not yet seen all of its batches."""
+    starts_evaluation: bool = False
+    """Whether it is the first value on an evaluation's progress bar."""
 
 
 def words_of(name: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Reads the metric from what a command prints, as it prints it."""
 
+import dataclasses
 import re
 from collections.abc import Iterator
 
@@ -10,7 +11,7 @@ from hpo.readings.flood import Sieve, plain_text
 from hpo.readings.lines import Pair, PairFinder, split_after, words
 from hpo.readings.names import REPEAT, Reading, Series, Split, parsed, series_of, words_of
 from hpo.readings.numbers import Number, number, whole_number
-from hpo.readings.progress import COUNTER_NAMES, epoch_on, step_on
+from hpo.readings.progress import COUNTER_NAMES, Bar, epoch_on, evaluation_bar_on, step_on
 from hpo.readings.sources import Source
 
 _TEST_NET = re.compile(r"Testing (net \(#\d+\))")
@@ -41,6 +42,8 @@ class Printed(Source):
         self._finder = PairFinder(metric)
         self._heading = Series()
         """What a line such as "Evaluating" says about the values below it."""
+        self._last_bar: Bar | None = None
+        """The evaluation's progress bar, if the metric's last line was one, at the present step."""
 
     @property
     def extent(self) -> Extent:
@@ -62,7 +65,7 @@ class Printed(Source):
             for pair in self._finder.pairs(line):
                 self.names[pair.name] = None
 
-    def _read_line(self, line: str) -> Iterator[Reading]:
+    def _read_line(self, line: str) -> list[Reading]:
         pairs = self._finder.pairs(line)
         values = [pair for pair in pairs if pair.name.lower() not in COUNTER_NAMES]
         has_counter = self._count(line, has_values=bool(values))
@@ -75,17 +78,39 @@ class Printed(Source):
         for pair in values:
             self.note(pair.name, pair.value)
         if self._pattern:
-            return self._read_matches(self._pattern, line)
-        return self._read_pairs(values, line)
+            readings = list(self._read_matches(self._pattern, line))
+        else:
+            readings = list(self._read_pairs(values, line))
+        return self._with_progress(readings, line)
+
+    def _with_progress(self, readings: list[Reading], line: str) -> list[Reading]:
+        """Marks the running means that an evaluation prints on its way to its result."""
+        if not readings:
+            return readings
+        bar = evaluation_bar_on(line)
+        last_bar = self._last_bar
+        self._last_bar = bar
+        is_partial = bar is not None and bar.done < bar.total
+        # A bar that is cleared may never show its end. Its last mean is then all that there is.
+        has_restarted = bar is not None and (last_bar is None or bar.done < last_bar.done)
+        if not is_partial and not has_restarted:
+            return readings
+        return [
+            dataclasses.replace(reading, is_partial=is_partial, starts_evaluation=has_restarted)
+            for reading in readings
+        ]
 
     def _count(self, line: str, has_values: bool) -> bool:
         """Passes the line's epoch and step to the counter, and says whether it had either."""
+        place_before = (self.counter.step, self.counter.epoch)
         epoch = epoch_on(line)
         if epoch is not None:
             self.counter.see_epoch(epoch)
         step = step_on(line, has_values)
         if step is not None:
             self.counter.see_step(step.number, step.total, step.is_evaluation)
+        if (self.counter.step, self.counter.epoch) != place_before:
+            self._last_bar = None
         return epoch is not None or step is not None
 
     def _read_heading(self, line: str) -> None:

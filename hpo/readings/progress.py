@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from hpo.readings.lines import split_after
 from hpo.readings.names import SPLITS, Split
 from hpo.readings.numbers import whole_number
 
@@ -50,6 +51,21 @@ _ABOUT_THE_BEST = re.compile(
 """Matches the text before a number that tells when the best value was, and not where the run is."""
 _MOST_STAGES = 10
 """With no value and a total this small, "Step 2/3: evaluating" is a stage of a script."""
+_BAR = re.compile(
+    r"""
+      \| [ ] (?P<done>\d++) / (?P<total>\d++) [ ] \[      # tqdm's "| 4/10 [00:01<00:02"
+    | \[ [ ]* (?P<batch>\d++) / (?P<batches>\d++) \]     # timm's "[ 4/9] Loss: 0.5 (0.9)"
+      (?= .* \d [ ]+ \( [ ]* \d )
+    """,
+    re.VERBOSE,
+)
+
+
+class Bar(NamedTuple):
+    """How many of its batches an evaluation has seen."""
+
+    done: int
+    total: int
 
 
 class Step(NamedTuple):
@@ -81,6 +97,17 @@ def step_on(line: str, has_values: bool) -> Step | None:
         is_evaluation = SPLITS.get(mode, Split.UNSPECIFIED).is_held_out
         return Step(whole_number(found["number"]), total, is_evaluation)
     return None
+
+
+def evaluation_bar_on(line: str) -> Bar | None:
+    """The progress of an evaluation, if the line is its progress bar or its running meter."""
+    found = _BAR.search(line)
+    if found is None:
+        return None
+    title = line[: found.start()]
+    if not split_after(title, Split.UNSPECIFIED).is_held_out:
+        return None
+    return Bar(int(found["done"] or found["batch"]), int(found["total"] or found["batches"]))
 
 
 def _is_about_the_present(found: re.Match[str]) -> bool:

@@ -49,6 +49,8 @@ class _History:
     _stride: int = 1
     _best: dict[bool, Number] = field(default_factory=dict)
     """By `Number.is_ambiguous`: the two kinds cannot be compared until the mark is known."""
+    _running_mean: Number | None = None
+    """The last value, if its evaluation had not ended. The next one usually takes its place."""
 
     def add(self, reading: Reading) -> None:
         number = reading.number
@@ -70,6 +72,15 @@ class _History:
             self._points = self._points[1::2]
             self._stride *= 2
 
+        if reading.starts_evaluation and self._running_mean is not None:
+            self._keep_if_best(self._running_mean)
+        if reading.is_partial:
+            self._running_mean = number
+        else:
+            self._running_mean = None
+            self._keep_if_best(number)
+
+    def _keep_if_best(self, number: Number) -> None:
         best = self._best.get(number.is_ambiguous)
         if best is None or self.goal.sign * number.value < self.goal.sign * best.value:
             self._best[number.is_ambiguous] = number
@@ -88,6 +99,8 @@ class _History:
             _, number = self.last_point
             return number.with_mark(decimal_mark)
         candidates = [number.with_mark(decimal_mark) for number in self._best.values()]
+        if self._running_mean is not None:
+            candidates.append(self._running_mean.with_mark(decimal_mark))
         return min(candidates, key=lambda value: self.goal.sign * value)
 
 
@@ -139,7 +152,8 @@ class Tracker:
             return
         if math.isfinite(reading.number.value):
             self._report_last(history)
-            self._hold_to_limits(history, reading.step)
+            if not reading.is_partial:
+                self._hold_to_limits(history, reading.step)
         elif not self._may_be_undefined(history):
             self.early_end = self._diverged(reading.number.value)
 
