@@ -1,5 +1,6 @@
 """`hpo.run`, which takes a space file to a finished study."""
 
+import contextlib
 import importlib.util
 import os
 import time
@@ -12,7 +13,8 @@ from hpo.errors import InputError
 from hpo.execute.pool import Pool
 from hpo.job import LOG
 from hpo.space.file import SpaceFile
-from hpo.trainers.choose import train_of
+from hpo.space.implied import space_file_for
+from hpo.trainers.choose import FellBack, train_of
 from hpo.views.terminal.progress import Progress
 
 if TYPE_CHECKING:
@@ -79,11 +81,12 @@ def run(
     studies: str | os.PathLike[str] = "studies",
     ray: str | None = None,
     quiet: bool = False,
+    python: str | os.PathLike[str] | None = None,
 ) -> Result:
     """Searches, confirms the winner, and writes the results. Run again, it resumes.
 
     Args:
-        space: The space file. The next four arguments override its keys.
+        space: The space file, or an EasyRec pipeline. The next four arguments override its keys.
         trials: The number of search trials in all, those of earlier runs included.
         timeout: Seconds, for the search and the verdict together.
         seed: The seed of the sampler and of the training.
@@ -91,27 +94,32 @@ def run(
         studies: The folder that holds the studies.
         ray: The address of a running Ray cluster to train on.
         quiet: Whether to show no progress.
+        python: The Python that has EasyRec. Left out, it is looked for on the PATH.
 
     Raises:
         InputError: The input is wrong.
         RunError: The study could not go on. Its finished trials are kept.
     """
     began = time.monotonic()
-    file = SpaceFile(Path(space), trials=trials, timeout=timeout, seed=seed, workers=workers)
+    overrides = {"trials": trials, "timeout": timeout, "seed": seed, "workers": workers}
+    file = space_file_for(Path(space), None if python is None else os.fspath(python), **overrides)
 
     def seconds_left() -> float | None:
         if file.spec.timeout is None:
             return None
         return began + file.spec.timeout - time.monotonic()
 
-    with (
-        Progress(file.spec.metric.name, quiet) as progress,
-        _pool(file, progress, ray, Path(studies)) as pool,
-    ):
-        # Optuna and the rest are imported only now, while the workers import TensorFlow.
-        from hpo.running import run_study
+    def run_on_new_pool(progress: Progress) -> Result:
+        with _pool(file, progress, ray, Path(studies)) as pool:
+            # Optuna and the rest are imported only now, while the workers import TensorFlow.
+            from hpo.running import run_study
 
-        return Result(run_study(file, Path(studies), pool, progress, seconds_left))
+            return Result(run_study(file, Path(studies), pool, progress, seconds_left))
+
+    with Progress(file.spec.metric.name, quiet) as progress:
+        with contextlib.suppress(FellBack):
+            return run_on_new_pool(progress)
+        return run_on_new_pool(progress)
 
 
 def _pool(file: SpaceFile, progress: Progress, ray_address: str | None, studies: Path) -> Pool:

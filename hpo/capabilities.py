@@ -1,6 +1,6 @@
 """The table of trainers. Other code asks what a trainer can do, and never which one it is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,8 @@ class Capabilities:
             compiled code. Otherwise each has a process to itself, and can be ended from outside.
         fingerprints_model: It takes a fingerprint of the model, so the user's source files need
             not be watched.
+        replays_trainer: It replays what the user's own trainer computes, on the data that the
+            config names. Its result is then checked on that trainer.
         compiles_with_xla: Its workers need the engine's XLA flags in their environment.
         preloaded_modules: What a worker imports at once, while the coordinator reads the data.
         confirmation_overhead_seconds: What confirmation costs besides its runs.
@@ -30,6 +32,7 @@ class Capabilities:
     leaves_files: bool = True
     shares_a_process: bool = False
     fingerprints_model: bool = False
+    replays_trainer: bool = False
     compiles_with_xla: bool = False
     preloaded_modules: tuple[str, ...] = ()
     confirmation_overhead_seconds: float = 0.5
@@ -43,11 +46,13 @@ class TrainerRow:
         trainer: Its subclass of `hpo.trainers.base.Trainer`, as `module:Class`.
         capabilities: What it can do.
         options: The other keys under `train` that it reads.
+        fallback: The way to train if this trainer finds, on starting, that it cannot.
     """
 
     trainer: str
     capabilities: Capabilities
     options: tuple[str, ...]
+    fallback: TrainerRow | None = None
 
 
 USERS_OWN_CODE = Capabilities()
@@ -62,6 +67,14 @@ ENGINE = Capabilities(
     # The model is built anew for each seed.
     confirmation_overhead_seconds=2.0,
 )
+REPLAY = replace(
+    ENGINE,
+    replays_trainer=True,
+    # It imports TensorFlow itself, once the user's EasyRec has been started.
+    preloaded_modules=(),
+    # EasyRec takes about this long to start and to end.
+    confirmation_overhead_seconds=35.0,
+)
 
 _PROCESS_OPTIONS = ("trial_timeout", "keep")
 _TABLE_OPTIONS = (
@@ -74,5 +87,11 @@ TRAINERS = {
     "python": TrainerRow("hpo.trainers.function:FunctionTrainer", USERS_OWN_CODE, _PROCESS_OPTIONS),
     "keras": TrainerRow("hpo.trainers.engine:KerasTrainer", ENGINE, ("stack",)),
     "data": TrainerRow("hpo.trainers.engine:TableTrainer", ENGINE, _TABLE_OPTIONS),
+    "easyrec": TrainerRow(
+        "hpo.trainers.easyrec:ReplayTrainer",
+        REPLAY,
+        options=(),
+        fallback=TrainerRow("hpo.trainers.easyrec:RealTrainer", USERS_OWN_CODE, options=()),
+    ),
 }
 """By the key under `train` that chooses each."""

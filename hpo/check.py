@@ -1,6 +1,7 @@
 """What `opt-hpo check` does: it validates a config or a space file, and says what it found."""
 
 import os
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from hpo.config.document import Config
 from hpo.config.length import Origin, RunLength
+from hpo.easyrec import pipeline
+from hpo.easyrec.installation import NOT_FOUND, find_python
 from hpo.errors import InputError, located
 from hpo.execute.pool import Pool
 from hpo.init import recognised
@@ -15,16 +18,18 @@ from hpo.job import Job
 from hpo.optim.lint import dead_settings
 from hpo.optim.lowering import plan_of
 from hpo.space.file import SpaceFile
+from hpo.space.implied import space_file_for
 from hpo.space.space import Space
-from hpo.trainers.base import Trainer
-from hpo.trainers.choose import train_of, trainer_of, use_compiled_optimizer
+from hpo.trainers.base import Cache, Trainer
+from hpo.trainers.choose import FellBack, learn_from, train_of, trainer_of
 from hpo.views.terminal import space as space_display
 from hpo.views.terminal import words
 
+_NOT_RUNNABLE = "It cannot be run here yet:"
 _NO_LENGTH = "It does not say how many steps a run has, so its schedule is not checked."
 
 
-def check_config(path: Path) -> list[str]:
+def check_config(path: Path, python: str | None = None) -> list[str]:
     """Checks a config that has no space file, and gives the lines to print."""
     config = recognised(path)
     with located(path):
@@ -40,12 +45,14 @@ def check_config(path: Path) -> list[str]:
     length_note = length.explanation() if length.steps else _NO_LENGTH
     if length_note:
         lines.append(length_note)
+    if python or pipeline.is_whole(config):
+        lines += _way_of_a_pipeline(space_file_for(path, python), is_python_named=bool(python))
     return lines + dead_lines
 
 
-def check_space(path: Path, samples: int, out: Path) -> list[str]:
+def check_space(path: Path, samples: int, out: Path, python: str | None = None) -> list[str]:
     """Checks a space file, writes some of its configs to `out`, and gives the lines to print."""
-    file = SpaceFile(path)
+    file = space_file_for(path, python)
     lines: list[str] = []
     # A fault in the search is named before the trainer reads any data.
     space = Space(file)
@@ -76,14 +83,35 @@ def _length_of(config: Config, path: Path) -> RunLength:
     return from_there if from_there.origin is Origin.ROWS else from_here
 
 
+def _way_of_a_pipeline(file: SpaceFile, is_python_named: bool) -> list[str]:
+    """Lines on how `run` would train a pipeline. It may be valid without being runnable here."""
+    lines: list[str] = []
+    try:
+        _check_trainer(Space(file), lines.append)
+    except InputError as error:
+        if is_python_named:
+            raise
+        lines.append(f"{_NOT_RUNNABLE} {error}")
+    return lines
+
+
 def _check_trainer(space: Space, say: Callable[[str], None]) -> Space:
     """Checks how a space's trials train, and gives the space as it is for that trainer's model."""
     file = space.file
-    trainer = trainer_of(file, 0, say)
-    if stand_in := trainer.stand_in():
-        say(words.stand_in(stand_in))
-    if trainer.needs_trial_step:
-        return _take_one_step(file, trainer, say)
+    train = train_of(file)
+    if train.easyrec is True and not find_python(file.folder):
+        say(f"{_NOT_RUNNABLE} {NOT_FOUND}")
+        return space
+    with tempfile.TemporaryDirectory() as scratch:
+        cache = Cache(Path(scratch, "capture"), input_digests=dict, is_for_a_check=True)
+        trainer = trainer_of(file, 0, say, cache)
+        if stand_in := trainer.stand_in():
+            say(words.stand_in(stand_in))
+        if trainer.needs_trial_step:
+            try:
+                return _take_one_step(file, trainer, say)
+            except FellBack:
+                return Space(file)
     embeddings = trainer.embeddings()
     return space if embeddings is None else Space(file, embeddings)
 
@@ -92,7 +120,7 @@ def _take_one_step(file: SpaceFile, trainer: Trainer, say: Callable[[str], None]
     """Has a worker build the user's model, train it for a step and score it. Gives its space."""
     with Pool(train_of(file), 1, say, lambda *_: None) as pool:
         info = pool.start(trainer)
-        use_compiled_optimizer(file, info, say)
+        learn_from(info, file, say)
         space = Space(file, info.embeddings)
         plan = plan_of(space.base, space.steps)
         job = Job(name="0", text=space.base.text, plan=plan, steps=1, seed=0, dir=Path(os.devnull))

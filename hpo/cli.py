@@ -23,9 +23,6 @@ EXIT_RUN_FAILED = 1
 EXIT_BAD_INPUT = 2
 EXIT_INTERRUPTED = 130
 
-_CONFIG_SUFFIXES = (".config", ".cfg", ".pbtxt", ".pbtext", ".prototxt", ".textproto", ".txtpb")
-"""`check` takes a file with one of these for a config, and any other for a space file."""
-
 _DASHBOARD_NICENESS = 10
 """The dashboard lowers its priority by this much, so that a run on the same machine comes first."""
 
@@ -39,9 +36,12 @@ app = typer.Typer(
 )
 
 StudyArgument = Annotated[
-    Path, Argument(metavar="STUDY", help="A study's folder, or its space file.")
+    Path, Argument(metavar="STUDY", help="A study's folder, or the file that was run.")
 ]
 StudiesOption = Annotated[Path, Option(metavar="DIR", help="The folder that holds the studies.")]
+PythonOption = Annotated[
+    str | None, Option(metavar="PATH", help="The Python that has EasyRec. Default: from the PATH.")
+]
 
 
 @app.command()
@@ -67,11 +67,12 @@ def init(
     steps: Annotated[
         int | None, Option(metavar="N", min=1, help="A run's length, if the config has none.")
     ] = None,
+    python: PythonOption = None,
 ) -> None:
     """Write a commented space file for a config."""
     from hpo.init import init
 
-    lines = init(config, output, schema, message, include or [], source, steps)
+    lines = init(config, output, schema, message, include or [], source, steps, python)
     _print_note("\n".join(lines))
 
 
@@ -82,25 +83,29 @@ def check(
         int, Option(metavar="N", min=0, help="Write N configs drawn from the space.")
     ] = 0,
     out: Annotated[Path, Option(metavar="DIR", help="Where to write them.")] = Path("samples"),
+    python: PythonOption = None,
 ) -> None:
     """Validate, and print the resolved space and any dead settings.
 
-    A Keras model takes one step.
+    A Keras model takes one step, and so does an EasyRec pipeline.
     """
     from hpo.check import check_config, check_space
+    from hpo.space.implied import is_config
 
-    is_config = space.suffix.lower() in _CONFIG_SUFFIXES
-    if is_config and sample:
+    if is_config(space) and sample:
         raise InputError(
             "--sample needs a space file. A line such as config: pipeline.config is enough for one."
         )
-    lines = check_config(space) if is_config else check_space(space, sample, out)
+    if is_config(space):
+        lines = check_config(space, python)
+    else:
+        lines = check_space(space, sample, out, python)
     _print_result(words.harmless("\n".join(lines)) + "\n")
 
 
 @app.command()
 def run(
-    space: Annotated[Path, Argument(metavar="SPACE", help="A space file.")],
+    space: Annotated[Path, Argument(metavar="SPACE", help="A space file, or an EasyRec pipeline.")],
     trials: Annotated[
         int | None, Option(metavar="N", min=1, help="Search trials in total.")
     ] = None,
@@ -114,6 +119,7 @@ def run(
     ray: Annotated[
         str | None, Option(metavar="ADDRESS", help="Train on a running Ray cluster.")
     ] = None,
+    python: PythonOption = None,
     studies: StudiesOption = Path("studies"),
 ) -> None:
     """Search, confirm the winner, and write the results. Run again, it resumes."""
@@ -123,7 +129,14 @@ def run(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         result = api.run(
-            space, trials, timeout=timeout, seed=seed, workers=workers, studies=studies, ray=ray
+            space,
+            trials,
+            timeout=timeout,
+            seed=seed,
+            workers=workers,
+            studies=studies,
+            ray=ray,
+            python=python,
         )
     except KeyboardInterrupt:
         _print_note("Interrupted. Finished trials are kept: run again to go on.")

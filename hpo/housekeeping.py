@@ -45,7 +45,7 @@ class Housekeeper(Observer):
         ranked = [] if review.is_rerun else self._store.ranked()
         best = ranked[0] if ranked else None
         self._progress.finished(review.title, review.record, review.outcome, best)
-        if not self._train.can.leaves_files:
+        if not self._train.can.leaves_files and not job.on_real_trainer:
             return
         if review.is_rerun:
             self._clear(job.dir)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from hpo.config.document import Config
 from hpo.config.length import Origin
 from hpo.config.scanner import Tree
 from hpo.config.schema import Schema, named
+from hpo.easyrec import pipeline
 from hpo.errors import InputError, located
 from hpo.files import read_text
 from hpo.optim.lint import dead_settings
@@ -46,6 +48,7 @@ def init(
     include: Sequence[Path],
     source: Path | None,
     steps: int | None,
+    python: str | None = None,
 ) -> list[str]:
     """Writes a space file for a config, and gives the lines to tell the user.
 
@@ -57,6 +60,7 @@ def init(
         include: The folders that the imports of that schema start from.
         source: Another tuner's search space, to turn into entries of `search`.
         steps: The run's length, where the config does not give it.
+        python: For an EasyRec pipeline, the Python that has EasyRec.
     """
     if output.exists():
         raise InputError(f"{output} exists. Name another file with -o, or remove it.")
@@ -80,7 +84,7 @@ def init(
         lines.append(f"steps: {steps or dialect.default_steps}")
     if source:
         lines += _imported_lines(source, config)
-    lines += [f"# train: {dialect.train_example}"] if dialect.train_example else _COMMAND_EXAMPLE
+    lines += _train_lines(config, python)
 
     space = Space(SpaceFile(output, text=_text_of(lines)))
     if not source:
@@ -134,6 +138,24 @@ def _own_schema_line(
     return f"schema: {_yaml(keys)}"
 
 
+def _train_lines(config: Config, python: str | None) -> list[str]:
+    """The section `train`. It is ready to run for a pipeline, and else an example."""
+    if pipeline.is_whole(config):
+        if python and os.sep in python:
+            python = str(Path(python).expanduser().absolute())
+        return [
+            "",
+            "# The pipeline's own model, data and metric. Its paths start from this file's folder.",
+            "train:",
+            f"  easyrec: {_yaml(python or True)}    # EasyRec's Python; true looks for it",
+            "trials: 60",
+        ]
+    if python:
+        raise InputError("--python goes with a whole EasyRec pipeline.")
+    example = config.dialect.train_example
+    return [f"# train: {example}"] if example else _COMMAND_EXAMPLE
+
+
 def _imported_lines(source: Path, config: Config) -> Iterator[str]:
     """Another tuner's search space, as the `search` of a space file."""
     yield "block: []    # only the fields below are searched; remove this to tune the optimizer too"
@@ -185,7 +207,12 @@ def _summary(space: Space, output: Path) -> list[str]:
     if explanation:
         lines.append(explanation)
     lines += [f"Dead setting: {sentence}." for sentence in dead_settings(space.base, steps)]
-    lines.append("Next: fill in its train section, and run opt-hpo check and opt-hpo run on it.")
+    if space.file.spec.train:
+        lines.append(f"Next: opt-hpo run {shlex.quote(str(output))}")
+    else:
+        lines.append(
+            "Next: fill in its train section, and run opt-hpo check and opt-hpo run on it."
+        )
     return lines
 
 

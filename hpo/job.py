@@ -125,6 +125,7 @@ class Job:
         time_limit: When the run is ended from outside.
         is_known_to_work: Whether its config has completed before. A run that crashes or ends early
             is then worth making again.
+        on_real_trainer: Whether the user's own trainer is to make it, and not a replay of that.
     """
 
     name: str
@@ -140,6 +141,7 @@ class Job:
     least_share: float = 0.0
     time_limit: TimeLimit | None = None
     is_known_to_work: bool = False
+    on_real_trainer: bool = False
 
 
 @dataclass(frozen=True)
@@ -157,6 +159,8 @@ class Outcome:
         extent: How far it came, if it ended by itself.
         selection: Which value was read. It is set by a complete run whose job did not say.
         was_killed: Whether it failed for a reason outside it, such as a pre-emption.
+        on_all_rows: For a replay on holdout rows, its metric on all rows, which is what the real
+            trainer reports.
     """
 
     state: State
@@ -168,3 +172,4 @@ class Outcome:
     extent: Extent = Extent()
     selection: Selection | None = None
     was_killed: bool = False
+    on_all_rows: float | None = None

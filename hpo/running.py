@@ -22,10 +22,13 @@ from hpo.study import folder as folders
 from hpo.study.inputs import Inputs
 from hpo.study.store import SPACE, TRIALS, Findings, Setup, Store, short_hash
 from hpo.study.view import StudyView, view_of
-from hpo.trainers.base import Trainer, TrainerInfo
-from hpo.trainers.choose import trainer_of, use_compiled_optimizer
+from hpo.trainers.base import Cache, Trainer, TrainerInfo
+from hpo.trainers.choose import learn_from, trainer_of
 from hpo.views.result_files import write_results
 from hpo.views.terminal.progress import Progress
+
+CAPTURES = ".captures"
+"""The folder among the studies in which their trainers keep what they have prepared."""
 
 
 def run_study(
@@ -42,12 +45,13 @@ def run_study(
     with folders.claimed(folder):
         earlier = folders.existing(folder)
         seed = _seed(file, earlier)
-        trainer = trainer_of(file, seed, progress.say)
+        inputs = Inputs(file, studies)
+        cache = Cache(studies.resolve() / CAPTURES / folder.name, inputs.digests)
+        trainer = trainer_of(file, seed, progress.say, cache)
         info = pool.start(trainer)
-        use_compiled_optimizer(file, info, progress.say)
+        learn_from(info, file, progress.say)
         space = Space(file, info.embeddings)
         setup = _setup(space, trainer, info, seed, pool.slots, folder)
-        inputs = Inputs(file, studies)
         try:
             space, store = _opened(folder, earlier, setup, space, inputs, progress)
             write_text(folder / SPACE, trainer.masker().text(file.text))
@@ -127,6 +131,7 @@ def _setup(
         blocks=[spell(address) for address in space.base.addresses],
         space_path=os.path.relpath(file.path.resolve(), folder.resolve()),
         config_path=config_path,
+        working_folder=os.path.relpath(file.folder, folder.resolve()),
         stand_in=trainer.stand_in(),
         proxy_steps=spec.proxy_steps,
         device=info.device,

@@ -76,6 +76,12 @@ class RunLength:
         all_rows = rows if rows < enough_rows else 0
         return dataclasses.replace(length, steps=steps, origin=Origin.ROWS, rows=all_rows)
 
+    @property
+    def is_certain(self) -> bool:
+        """Whether a run is known to have this length, and cannot end sooner with its data."""
+        may_end_sooner = self.origin is Origin.CONFIG and self.epochs > 0
+        return self.origin is not Origin.UNKNOWN and not may_end_sooner
+
     def given(self, steps: int) -> RunLength:
         """The length with the space file's `steps`. Raises `InputError` if it cannot hold."""
         may_end_sooner = self.epochs and steps < self.steps

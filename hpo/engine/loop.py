@@ -14,7 +14,7 @@ from hpo.engine.backend import backend
 from hpo.engine.batches import Batch, Segment
 from hpo.engine.loss_scale import LossScale
 from hpo.engine.mode import Mode
-from hpo.engine.network import Network
+from hpo.engine.model import Model
 from hpo.engine.rules import VariableState
 from hpo.engine.tensors import Gradient, SparseGradient, Tensor, Weights, values_of
 from hpo.engine.update import Hyperparameters, Updater
@@ -65,12 +65,15 @@ class Loop:
     """
 
     def __init__(
-        self, network: Network, plan: Plan, mode: Mode, stacked: bool, any_shape: bool
+        self, network: Model, plan: Plan, mode: Mode, stacked: bool, any_shape: bool
     ) -> None:
         self._network = network
         self._stacked = stacked
-        self._variables = network.model.trainable_variables
-        self._updater = Updater(plan, network.kinds)
+        self._variables = network.variables
+        self._updater = Updater(plan, network.kinds, network.multiplied)
+        self._update = self._updater.step
+        if mode is Mode.PARTS:
+            self._update = backend.compiled(self._updater.step, xla=True)
         self._step = self._step_all_trials
         if mode is Mode.STEP:
             self._step = backend.compiled(self._step_all_trials, xla=True)
@@ -247,7 +250,7 @@ class Loop:
             gradients[index] = SparseGradient(ids, values, table_rows)
             saw_id_out_of_range |= ops.max(ids) >= table_rows
 
-        trainable, table_states = self._updater.step(
+        trainable, table_states = self._update(
             state.trainable,
             gradients,
             hyperparameters,

@@ -19,6 +19,7 @@ from hpo.engine.backend import backend
 from hpo.engine.batches import Batch, digest
 from hpo.engine.feed import Feed
 from hpo.engine.loss_scale import LossScaler
+from hpo.engine.model import BackwardPass, VariableSpec
 from hpo.engine.tensors import SparseGradient, Tensor, Weights, map_values
 from hpo.engine.update import kind_of
 from hpo.errors import InputError
@@ -26,17 +27,6 @@ from hpo.workload import Workload
 
 CACHED_SEEDS = 3
 """For how many seeds, besides the first, the initial weights are kept."""
-
-
-class BackwardPass(NamedTuple):
-    """What training on one batch gives. Gradients are keyed by the index of their variable."""
-
-    loss: Tensor
-    non_trainable: list[Tensor]
-    """The new values of the non-trainable variables."""
-    dense: dict[int, Tensor]
-    sparse: dict[int, tuple[Tensor, Tensor]]
-    """The ids and the values of each sparse gradient."""
 
 
 class Evaluation(NamedTuple):
@@ -50,17 +40,12 @@ class Evaluation(NamedTuple):
 
 
 class Network:
-    """A workload's model, built, compiled and traced.
+    """A workload's model, built, compiled and traced. It is a `hpo.engine.model.Model`.
 
     Attributes:
         model: The Keras model.
         optimizer: The optimizer that the user compiled the model with, or None.
-        loss_scaler: How the loss is scaled, for a model that computes in float16; else None.
-        kinds: The kind of each trainable variable, as `hpo.engine.update.kind_of` gives it.
-        gradient: A function from the weights, a batch and the loss scale to a `BackwardPass`.
-            It is traced once where it can be, and shared by the loops of all update rules.
-        sparse_tables: For the index of each variable whose gradient is sparse, how many ids a step
-            looks up in it. That is 0 where the number varies.
+        gradient: It is traced once where it can be, and shared by the loops of all update rules.
         operations: The operations of `gradient`, as text.
         fingerprint: A hash of those operations and of the initial weights. Studies store it, so
             a change to what `_gradient` traces makes every stored study start anew.
@@ -83,7 +68,12 @@ class Network:
         self.optimizer = self.model.optimizer if self.model.compiled else None
         self.loss_scaler = LossScaler.of(self.model, self.optimizer)
         self._compile_model()
-        self.kinds = [kind_of(variable) for variable in self.model.trainable_variables]
+        trainable = self.model.trainable_variables
+        self.variables = [
+            VariableSpec(each.shape, each.dtype, each.constraint) for each in trainable
+        ]
+        self.kinds = [kind_of(variable) for variable in trainable]
+        self.multiplied = [kind != "dense" for kind in self.kinds]
 
         self.sparse_tables: dict[int, int] = {}
         self.operations = ""

@@ -12,6 +12,7 @@ from hpo.engine.backend import backend
 from hpo.engine.batches import Batch, Segment
 from hpo.engine.folding import Fold
 from hpo.engine.mode import Mode
+from hpo.engine.model import Score, pseudo_values
 from hpo.engine.network import Network
 from hpo.engine.tensors import Tensor, Weights
 from hpo.engine.validation import Validation
@@ -39,12 +40,26 @@ def scorer_of(network: Network, validation: Validation, metric: Metric, mode: Mo
 
 
 class Scorer(ABC):
-    """Scores weights on the validation rows."""
+    """Scores weights on the validation rows. It is a `hpo.engine.model.Scoring`."""
 
     def __init__(self, network: Network, validation: Validation, empty_state: list[Any]) -> None:
         self._network = network
         self._validation = validation
         self._empty = Tally(rows=0, loss_sum=0.0, state=empty_state)
+        self.rows_per_point = validation.search[0].rows
+
+    def score(self, weights: Weights, is_final: bool, holdout: bool) -> Score:
+        """A point is scored on the first segment of the search's rows, and a final value on all."""
+        first_segment, *other_segments = self._validation.search
+        first_tally = self.tally(weights, [first_segment])
+        point = self.value(first_tally)
+        if not is_final:
+            return Score(point)
+        if holdout:
+            return Score(point, *self.on_holdout_rows(weights))
+        if not other_segments:
+            return Score(point, point)
+        return Score(point, self.value(self.tally(weights, other_segments, first_tally)))
 
     def tally(
         self, weights: Weights, segments: Sequence[Segment], start: Tally | None = None
@@ -62,21 +77,14 @@ class Scorer(ABC):
         return self._metric_of(tally)
 
     def on_holdout_rows(self, weights: Weights) -> tuple[float, list[float]]:
-        """The metric on the holdout rows, and the jackknife pseudo-value of each of their n groups.
-
-        A group's pseudo-value is n * metric(all groups) - (n - 1) * metric(the other groups).
-        Their spread measures the noise of any metric, whether or not it is a mean over rows.
-        """
+        """The metric on the holdout rows, and the pseudo-value of each of their groups."""
         value = self.value(self.tally(weights, self._validation.holdout))
         groups = [self.tally(weights, group) for group in self._validation.groups]
-        group_count = len(groups)
-        with_all = self.value(self._merged(groups))
-        pseudo_values = []
-        for index in range(group_count):
-            others = groups[:index] + groups[index + 1 :]
-            without_group = self.value(self._merged(others))
-            pseudo_values.append(group_count * with_all - (group_count - 1) * without_group)
-        return value, pseudo_values
+        without_each_group = [
+            self.value(self._merged(groups[:index] + groups[index + 1 :]))
+            for index in range(len(groups))
+        ]
+        return value, pseudo_values(self.value(self._merged(groups)), without_each_group)
 
     def _merged(self, tallies: Sequence[Tally]) -> Tally:
         rows = sum(tally.rows for tally in tallies)

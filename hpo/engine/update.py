@@ -54,9 +54,12 @@ def kind_of(variable: keras.Variable) -> str:
 class Updater:
     """Updates variables of the given kinds, under any plan with the structure of the given one."""
 
-    def __init__(self, plan: Plan, kinds: Sequence[str]) -> None:
+    def __init__(
+        self, plan: Plan, kinds: Sequence[str], multiplied: Sequence[bool] | None = None
+    ) -> None:
+        """`multiplied` says which variables the multiplier reaches, if not all embeddings."""
         self._updates = plan.updates
-        self._kinds = kinds
+        self._multiplied = multiplied or [kind != "dense" for kind in kinds]
         self._owners = [_owner_of(kind, plan) for kind in kinds]
         # On TensorFlow, Keras 3 keeps a table's gradient sparse, and squares each repeat of an id
         # by itself unless a global clip is set. On JAX its gradients are dense from the start.
@@ -141,8 +144,8 @@ class Updater:
             return values * hyperparameters.embedding_multiplier
 
         prepared = []
-        for gradient, kind in zip(gradients, self._kinds, strict=True):
-            if kind != "dense":
+        for gradient, is_multiplied in zip(gradients, self._multiplied, strict=True):
+            if is_multiplied:
                 gradient = map_values(multiply, gradient)
             if self._makes_gradients_dense and isinstance(gradient, SparseGradient):
                 gradient = ops.segment_sum(gradient.values, gradient.ids, gradient.table_rows)

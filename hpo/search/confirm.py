@@ -9,7 +9,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from hpo.search.records import Confirmation, History, Record
+from hpo.job import Outcome
+from hpo.search.records import Confirmation, History, Record, real_run_name
 from hpo.search.verdict import judge
 from hpo.space.spec import Confirm
 
@@ -36,14 +37,18 @@ class Rerun(NamedTuple):
 
     Attributes:
         finalist: The finalist that the run tests, or None while the finalist is being chosen.
+        on_real_trainer: Whether it checks a replay. It then trains the trial's config itself.
     """
 
     record: Record
     seed: int
     finalist: Record | None = None
+    on_real_trainer: bool = False
 
     @property
     def name(self) -> str:
+        if self.on_real_trainer:
+            return real_run_name(self.record)
         return f"{self.record.number}-seed-{self.seed}"
 
     @property
@@ -136,17 +141,22 @@ class ConfirmationPlan:
         finalist = self._finalist()
         if finalist is None:
             return None
+        baseline_runs, finalist_runs = self.test_runs(finalist)
+        if len(finalist_runs) < FEWEST_SEEDS:
+            return None
+        judged = judge(baseline_runs, finalist_runs, self._sign, neighbours_differ(finalist))
+        runs = self._budget._replace(seeds=len(finalist_runs)).runs
+        return dataclasses.replace(judged, trial=finalist.number, trials=self._trials, runs=runs)
+
+    def test_runs(self, finalist: Record) -> tuple[list[Outcome], list[Outcome]]:
+        """The outcomes of the baseline and of the finalist, for the pairs that have ended."""
         baseline_runs, finalist_runs = [], []
         for pair in self._pairs(finalist):
             of_baseline, of_finalist = (self._history.rerun(rerun.name) for rerun in pair)
             if of_baseline and of_finalist:
                 baseline_runs.append(of_baseline)
                 finalist_runs.append(of_finalist)
-        if len(finalist_runs) < FEWEST_SEEDS:
-            return None
-        judged = judge(baseline_runs, finalist_runs, self._sign, neighbours_differ(finalist))
-        runs = self._budget._replace(seeds=len(finalist_runs)).runs
-        return dataclasses.replace(judged, trial=finalist.number, trials=self._trials, runs=runs)
+        return baseline_runs, finalist_runs
 
     def _ahead_of_baseline(self) -> list[Record]:
         """The trials worth testing, best first. After short runs, any may lead at full length."""

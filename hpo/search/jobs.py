@@ -48,12 +48,15 @@ class JobMaker:
         """The job of a confirmation run: a close neighbour of the trial, at full length."""
         tested = rerun.finalist or rerun.record
         changed = [change.address for change in tested.changes]
-        factor = neighbours.factor_for(rerun.seed)
-        config = neighbours.neighbour(self._config(rerun.record), factor, changed)
+        config = self._config(rerun.record)
+        if not rerun.on_real_trainer:
+            config = neighbours.neighbour(config, neighbours.factor_for(rerun.seed), changed)
         steps = self._space.steps_of(rerun.record.settings)
         reference = self._at_full_length(reference)
         job = self._job(rerun.name, rerun.record, config, steps, rerun.seed, reference)
-        return dataclasses.replace(job, holdout=rerun.holdout, is_known_to_work=True)
+        return dataclasses.replace(
+            job, holdout=rerun.holdout, is_known_to_work=True, on_real_trainer=rerun.on_real_trainer
+        )
 
     def on_common_scale(self, record: Record, outcome: Outcome) -> Outcome:
         """A trial's outcome, with the steps of its curve as the baseline would count them."""

@@ -34,6 +34,11 @@ class Record:
         return self.outcome.value if self.outcome else None
 
 
+def real_run_name(record: Record) -> str:
+    """The name of the run in which the real trainer trains a replayed trial's config."""
+    return f"{record.number}-real"
+
+
 def ranked(records: Iterable[Record], sign: int) -> list[Record]:
     """The complete trials, best first. The earlier of two equals comes first."""
     complete = [record for record in records if record.value is not None]
@@ -73,7 +78,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Confirmation:
-    """The verdict on a study, and what it rests on: either a comparison or a reason.
+    """The verdict on a study, and what it rests on: a comparison, a reason, or both.
 
     Attributes:
         trials: How many trials had finished. The verdict lapses once more have.
@@ -105,6 +110,15 @@ class Confirmation:
         compared = {field.name: own.pop(field.name) for field in dataclasses.fields(Comparison)}
         compared["interval"] = tuple(compared["interval"])
         return cls(comparison=Comparison(**compared), **own)
+
+
+def winner_number(confirmation: Confirmation | None) -> int | None:
+    """The trial that a verdict chooses. Without a verdict, the best of the search is the winner."""
+    if confirmation is None:
+        return None
+    if confirmation.verdict == "keep_baseline" or confirmation.trial is None:
+        return 0
+    return confirmation.trial
 
 
 class History(Protocol):

@@ -6,10 +6,11 @@ from pathlib import Path
 from hpo.config.length import Origin, RunLength
 from hpo.errors import InputError, RunError
 from hpo.job import Outcome
+from hpo.search import real_trainer
 from hpo.search.confirm import ConfirmationPlan, Rerun
 from hpo.search.decisions import Abandon, Decision, Finish, Review, Situation, StartReruns, Wait
 from hpo.search.jobs import JobMaker
-from hpo.search.records import Confirmation, History, Record, Reference
+from hpo.search.records import Confirmation, History, Record, Reference, winner_number
 from hpo.search.timing import Timing
 from hpo.search.trials import TrialPlanner
 from hpo.space.space import Space
@@ -45,13 +46,17 @@ class Search:
 
     def decide(self, history: History, situation: Situation) -> Decision:
         """What to do next. Raises `RunError` where the search has ended with no result."""
+        decision: Decision | None
         if self._is_searching:
             decision = self._planner.decide(history, situation)
             self._is_searching = decision is not None and not isinstance(decision, Abandon)
             if decision is not None:
                 return decision
         _require_a_result(history)
-        return self._confirming(history, situation)
+        decision = self._confirming(history, situation)
+        if isinstance(decision, Finish) and self._train.can.replays_trainer:
+            return self._checking_on_real_trainer(decision, history, situation)
+        return decision
 
     def review(self, history: History, name: str, outcome: Outcome) -> Review:
         """What follows from the outcome of a job that this search has started."""
@@ -94,18 +99,45 @@ class Search:
 
         stage = self._plan.stage()
         unfinished = [rerun for rerun in stage if history.rerun(rerun.name) is None]
-        has_time = situation.seconds_left is None or situation.seconds_left > 0
-        if unfinished and has_time:
+        if unfinished and _has_time(situation):
             if situation.running:
                 return Wait(situation.seconds_left)
             return self._start_reruns(unfinished, len(stage), history.reference)
         confirmation = self._plan.verdict(self._jobs.neighbours_differ)
         return self._finish(confirmation, note="" if confirmation else _NO_TIME)
 
+    def _checking_on_real_trainer(
+        self, finish: Finish, history: History, situation: Situation
+    ) -> Decision:
+        """Has the real trainer run the baseline and the winner, before a verdict may stand."""
+        if _NO_TIME in finish.notes:
+            return finish
+        confirmation = finish.confirmation
+        winner = _winner(history, confirmation or history.confirmation)
+        records = [history.records[0], winner] if winner.number else [winner]
+        runs = [Rerun(record, self._seed, on_real_trainer=True) for record in records]
+        outcomes = [outcome for run in runs if (outcome := history.rerun(run.name))]
+        if len(outcomes) < len(runs):
+            if not _has_time(situation):
+                return self._finish(note=_NO_TIME if confirmation else "")
+            if situation.running:
+                return Wait(situation.seconds_left)
+            unfinished = [run for run in runs if history.rerun(run.name) is None]
+            return self._start_reruns(unfinished, len(runs), history.reference)
+        if confirmation is None:
+            return finish
+        assert self._plan
+        engine_runs = self._plan.test_runs(winner)
+        real_runs = (outcomes[0], outcomes[-1])
+        sign = self._spec.metric.sign
+        return self._finish(real_trainer.checked(confirmation, engine_runs, real_runs, sign))
+
     def _start_reruns(self, reruns: list[Rerun], total: int, reference: Reference) -> StartReruns:
         self._reruns |= {rerun.name: rerun for rerun in reruns}
         jobs = [self._jobs.of_rerun(rerun, reference) for rerun in reruns]
         stage = "Testing the winner" if reruns[0].finalist else "Re-running the best"
+        if reruns[0].on_real_trainer:
+            stage = "Checking on the real trainer"
         return StartReruns(jobs, stage, total)
 
     def _finish(self, confirmation: Confirmation | None = None, note: str = "") -> Finish:
@@ -118,7 +150,8 @@ class Search:
         return Finish(confirmation, notes)
 
     def _review_rerun(self, rerun: Rerun, outcome: Outcome) -> Review:
-        title = f"trial {rerun.record.number}, seed {rerun.seed}"
+        how = "on the real trainer" if rerun.on_real_trainer else f"seed {rerun.seed}"
+        title = f"trial {rerun.record.number}, {how}"
         # Neither of these says anything about a config, so neither may count as a win or a loss.
         failure = ""
         if outcome.was_killed:
@@ -191,6 +224,15 @@ def _require_a_result(history: History) -> None:
             "every trial diverged or failed; see opt-hpo show. Lower the rates, or check the data."
         )
     raise RunError("no trial finished within the timeout. Raise it, and run again.")
+
+
+def _has_time(situation: Situation) -> bool:
+    return situation.seconds_left is None or situation.seconds_left > 0
+
+
+def _winner(history: History, confirmation: Confirmation | None) -> Record:
+    number = winner_number(confirmation)
+    return history.ranked()[0] if number is None else history.records[number]
 
 
 def _is_confirmed(history: History) -> bool:

@@ -1,5 +1,7 @@
 """What the times of a study's trials say about the time that is left."""
 
+import statistics
+
 from hpo.job import TimeLimit
 from hpo.search import pacing
 from hpo.search.confirm import Budget
@@ -7,6 +9,9 @@ from hpo.search.decisions import Situation
 from hpo.search.records import History
 from hpo.space.space import Space
 from hpo.space.spec import Confirm
+
+REAL_TRAINER_SLOWNESS = 5
+"""The real trainer's steps are expected to take this many times as long as their replay."""
 
 
 class Timing:
@@ -58,6 +63,8 @@ class Timing:
         if not seconds:
             return None
         overhead = self._train.can.confirmation_overhead_seconds
+        if self._train.can.replays_trainer:
+            overhead += REAL_TRAINER_SLOWNESS * statistics.median_low(seconds) * self._length_ratio
         return pacing.Forecast.of(seconds, self._length_ratio, situation.slots, overhead)
 
     def _reserve(self, history: History, forecast: pacing.Forecast) -> float:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
@@ -22,8 +22,10 @@ from hpo.config.document import Config
 from hpo.config.length import PLACEHOLDER_STEPS, Origin, RunLength
 from hpo.config.scanner import Tree
 from hpo.config.schema import Schema, named
+from hpo.easyrec import pipeline
 from hpo.errors import InputError, located, suggest
 from hpo.files import read_text
+from hpo.metrics import known_sign
 from hpo.optim.lowering import plan_of
 from hpo.space import spec
 from hpo.space.spec import Spec
@@ -56,14 +58,24 @@ class SpaceFile:
         folder: The folder that its paths are relative to.
         spec: Its keys, with any overrides from the command line.
         name: The name of its study.
+        has_default_metric: Whether the metric is a pipeline's own, since the file names none.
+        optimizer_fields: The fields of each optimizer that the user's trainer has, where the
+            trainer has said so. An older release lacks some of the schema's.
     """
 
-    def __init__(self, path: Path, text: str | None = None, **overrides: Any) -> None:
-        """Reads the file, or `text` in its place. An override that is None is left out."""
+    def __init__(
+        self, path: Path, text: str | None = None, *, folder: Path | None = None, **overrides: Any
+    ) -> None:
+        """Reads the file, or `text` in its place. An override that is None is left out.
+
+        `folder` is for a text that the user never saw, and that stands for the config at `path`.
+        """
         self.path = path
-        self.folder = path.resolve().parent
+        self.folder = folder or path.resolve().parent
         self.text = read_text(path, MAX_MB) if text is None else text
         self._default_config: str | None = None
+        self._is_implied = folder is not None
+        self.optimizer_fields: Mapping[str, Sequence[str]] | None = None
         with located(path):
             self._document, keys = _parse(self.text)
         given = {key: value for key, value in overrides.items() if value is not None}
@@ -77,6 +89,10 @@ class SpaceFile:
                 raise InputError(
                     f"{self.name!r} cannot name a folder. Use no slash, and no dot at the start."
                 )
+        train = self.spec.train
+        self.has_default_metric = bool(train and train.easyrec) and "metric" not in keys
+        if self.has_default_metric:
+            self._use_metric(*pipeline.own_metric(self.config))
 
     def at(self, *keys: str | int) -> AbstractContextManager[None]:
         """Puts the file, line and key in front of any `InputError` raised inside."""
@@ -119,22 +135,26 @@ class SpaceFile:
                 )
         else:
             text = self._default_config or schema.dialect.default_config_for(schema)
-        with self._in_config():
+        with self.in_config():
             return Config(text, schema)
 
     @cached_property
     def length(self) -> RunLength:
         """The length of a run, as far as it is known before the baseline has run."""
         length_varies = any(re.search("batch_size|epochs", key) for key in self.spec.search)
-        with self._in_config():
+        with self.in_config():
             length = RunLength.of(self.config, self.folder, counts_all_rows=length_varies)
         with self.at("steps"):
             if self.spec.steps:
                 length = length.given(self.spec.steps)
             if length.origin is Origin.UNKNOWN:
                 length = self._until_baseline(length)
+        return self._checked(length)
+
+    def _checked(self, length: RunLength) -> RunLength:
+        """The length, if the config's schedule and `proxy_steps` suit it."""
         if self.config.is_trainable:
-            with self._in_config():
+            with self.in_config():
                 plan_of(self.config, length.steps)
         with self.at("proxy_steps"):
             if self.spec.proxy_steps and self.spec.proxy_steps >= length.steps:
@@ -146,6 +166,32 @@ class SpaceFile:
         self._default_config = text
         for cached in ("config", "length"):
             vars(self).pop(cached, None)
+
+    def use_python(self, python: str) -> None:
+        """Makes this the Python of `train.easyrec`."""
+        train = self.spec.train
+        if not (train and train.easyrec):
+            raise InputError("--python goes with an EasyRec pipeline, or with train.easyrec.")
+        with_python = train.model_copy(update={"easyrec": python})
+        self.spec = self.spec.model_copy(update={"train": with_python})
+
+    def rename_metric(self, name: str) -> None:
+        """Gives the metric the name under which the trainer really reports it."""
+        if name != self.spec.metric.name:
+            self._use_metric(name, known_sign(name) or self.spec.metric.sign)
+
+    def use_steps(self, steps: int) -> None:
+        """Makes this the run's length, which the trainer has found from the data."""
+        if steps == self.length.steps and self.length.is_certain:
+            return
+        if self.length.origin is Origin.SPACE_FILE:
+            with self.at("steps"):
+                raise InputError(f"a run has {steps} steps. Remove steps, or correct it.")
+        self.length = self._checked(self.length.learned(steps))
+
+    def _use_metric(self, name: str, sign: int) -> None:
+        metric = spec.Metric(name=name, goal="minimize" if sign > 0 else "maximize")
+        self.spec = self.spec.model_copy(update={"metric": metric})
 
     def _until_baseline(self, length: RunLength) -> RunLength:
         """What stands for a length that only the baseline can show.
@@ -166,7 +212,7 @@ class SpaceFile:
         with self.at("config"):
             return read_text(self.config_path, document.MAX_MB)
 
-    def _in_config(self) -> AbstractContextManager[None]:
+    def in_config(self) -> AbstractContextManager[None]:
         """Puts the config's path in front of any `InputError` raised inside."""
         return located(self.config_path or self._where(["schema"]))
 
@@ -174,7 +220,7 @@ class SpaceFile:
         """Keras's own schema, unless the config has names that show another."""
         if self.config_path:
             text = self._config_text
-            with self._in_config():
+            with self.in_config():
                 tree = Tree(text)
             for name in dialects.with_known_maths():
                 if dialects.named(name).has_own_names(tree):
@@ -183,6 +229,8 @@ class SpaceFile:
 
     def _where(self, keys: Sequence[str | int]) -> str:
         """The file, the line of the deepest of these keys that it has, and the keys."""
+        if self._is_implied:
+            return str(self.path)
         section, line = self._document, None
         for key in keys:
             if not isinstance(section, CommentedMap) or key not in section:

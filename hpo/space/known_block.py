@@ -152,6 +152,7 @@ class KnownBlockSpace(BlockSpace):
             (), "optimizer", list(self._optimizers), self._default_optimizers()
         )
         for optimizer in optimizers:
+            self._require_in_trainer(self._key_for("optimizer", ()), optimizer, "learning_rate")
             schedules = self._add_decision(
                 (optimizer,), "schedule", self._schedules_for(optimizer), self._default_schedules()
             )
@@ -168,9 +169,21 @@ class KnownBlockSpace(BlockSpace):
         for name in self._optimizers:
             can_run = has_special_build or not specs[name].needs_special_build
             is_redundant = specs[name].needs_embeddings and self._embeddings is False
-            if name == base_optimizer or (can_run and not is_redundant):
+            if name == base_optimizer or (can_run and self._trainer_has(name) and not is_redundant):
                 names.append(name)
         return names
+
+    def _trainer_has(self, optimizer: str, field: str = "learning_rate") -> bool:
+        """Whether the user's release of the trainer has a field, as far as that is known."""
+        known = self._file.optimizer_fields
+        return known is None or field in known.get(self._optimizers[optimizer].name, ())
+
+    def _require_in_trainer(self, key: str | None, optimizer: str, field: str) -> None:
+        """Refuses an entry of `search` that asks for what the user's trainer does not have."""
+        if key and not self._trainer_has(optimizer, field):
+            lacking = f"{optimizer}.{field}" if self._trainer_has(optimizer) else optimizer
+            with self._file.at("search", key):
+                raise InputError(f"your release of the trainer has no {lacking}. Leave it out.")
 
     def _schedules_for(self, optimizer: str) -> list[str]:
         """The optimizer's schedules, less those that it avoids unless `search` lists both."""
@@ -229,7 +242,9 @@ class KnownBlockSpace(BlockSpace):
         self._schedule_builder(optimizer, schedule, add_knob, self._steps).fields()
         for name in _scalars(self._optimizers[optimizer].message_type):
             has_role = self.dialect.role(optimizer, name, self._steps) is not None
-            if has_role or self._key_for(name, (optimizer, schedule)):
+            key = self._key_for(name, (optimizer, schedule))
+            self._require_in_trainer(key, optimizer, name)
+            if key or (has_role and self._trainer_has(optimizer, name)):
                 add_knob(name)
         for name in self._block_fields:
             if self._searches_block_field(name, optimizer, schedule):

@@ -245,7 +245,7 @@ class Space:
             self.file.spec.search[key],
             self.base,
             tuned=[block.address for block in self.blocks],
-            is_config_read=not train or train.can.reads_whole_config,
+            is_config_read=not train or train.can.reads_whole_config or bool(train.row.fallback),
         )
         for other_key, other in self.fields.items():
             pairs = itertools.product(field.addresses, other.addresses)

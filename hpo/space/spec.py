@@ -42,6 +42,12 @@ def _as_arguments(value: Any) -> Any:
     return value
 
 
+def _as_python(value: Any) -> Any:
+    if value is not True and not (isinstance(value, str) and value):
+        raise ValueError("give the path of the Python that has EasyRec, or true to look for it")
+    return value
+
+
 def _as_validation(value: Any) -> Any:
     if isinstance(value, dict):
         return Latest.model_validate(value)
@@ -124,6 +130,7 @@ class Train(Keys):
     python: str | None = None
     keras: str | None = None
     data: str | None = None
+    easyrec: Annotated[str | bool | None, BeforeValidator(_as_python)] = None
 
     label: str | None = None
     columns: list[str] | None = None
@@ -143,6 +150,11 @@ class Train(Keys):
     keep: int = Field(3, ge=0)
 
     _undeclared: dict[str, Any] = PrivateAttr(default_factory=dict)
+    _has_fallen_back: bool = PrivateAttr(default=False)
+
+    def fall_back(self) -> None:
+        """From now on, `row` is the fallback of the trainer that the file names."""
+        self._has_fallen_back = True
 
     def given(self, key: str) -> Any:
         """The value of any key, or None for an undeclared one that the file does not have."""
@@ -157,7 +169,8 @@ class Train(Keys):
 
     @property
     def row(self) -> TrainerRow:
-        return TRAINERS[self.key]
+        row = TRAINERS[self.key]
+        return row.fallback if self._has_fallen_back and row.fallback else row
 
     @property
     def can(self) -> Capabilities:
@@ -167,6 +180,8 @@ class Train(Keys):
     @property
     def is_told_steps(self) -> bool:
         """Whether the trainer is handed the run's length, and need not find it in its config."""
+        if self.easyrec:
+            return False
         return self.command is None or any("{steps}" in argument for argument in self.command)
 
     def _trainer_keys(self) -> list[str]:

@@ -109,7 +109,7 @@ def _discovered(file: SpaceFile) -> Discovery:
         found.add_code(file.folder / script)
     if train.can.fingerprints_model:
         found.code.clear()
-    if train.can.reads_whole_config:
+    if train.can.reads_whole_config or train.can.replays_trainer:
         found.add_config(file.config)
     return found
 

@@ -12,7 +12,7 @@ def folders_in(studies: Path) -> list[Path]:
 
 
 def find(study: Path, studies: Path) -> Path:
-    """The folder of a study that is given by its folder, its name, or its space file."""
+    """The folder of a study that is given by its folder, its name, or the file that was run."""
     # A study's own copy of the space file stands for that study.
     given_folder = study.parent if study.name == SPACE else study
     for folder in (given_folder, studies / study):
@@ -27,10 +27,10 @@ def find(study: Path, studies: Path) -> Path:
 
 def _study_of_space_file(path: Path, studies: Path) -> Path:
     # These are slow to import, and a study that is given by its folder needs neither.
-    from hpo.space.file import SpaceFile
+    from hpo.space.implied import space_file_for
     from hpo.study.folder import folder_of
 
-    folder = folder_of(SpaceFile(path), studies)
+    folder = folder_of(space_file_for(path), studies)
     if not holds_study(folder):
         raise InputError(
             f"{path} has no study in {studies} yet. "

@@ -72,6 +72,7 @@ class Setup:
         device: What the trials ran on, or an empty string where the trainer did not say.
         versions: The version of each library that the results depend on.
         format: The `FORMAT` that the study was written in.
+        working_folder: Where the trainer is started. Left out, it is the space file's folder.
     """
 
     schema: str
@@ -91,6 +92,7 @@ class Setup:
     device: str
     versions: dict[str, str]
     format: int = FORMAT
+    working_folder: str | None = None
 
     def differing_from(self, identity: Mapping[str, str]) -> list[str]:
         """The names of the parts of another identity that this setup does not share."""
@@ -319,7 +321,10 @@ def _record_of(trial: FrozenTrial) -> Record:
 
 
 def _outcome_to_json(outcome: Outcome) -> dict[str, Any]:
-    return {name: getattr(outcome, name) for name in _STORED_OUTCOME_FIELDS}
+    stored = {name: getattr(outcome, name) for name in _STORED_OUTCOME_FIELDS}
+    if outcome.on_all_rows is not None:
+        stored["on_all_rows"] = outcome.on_all_rows
+    return stored
 
 
 def _outcome_from_json(stored: Mapping[str, Any]) -> Outcome:

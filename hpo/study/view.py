@@ -16,8 +16,15 @@ from optuna.trial import FrozenTrial
 from hpo.config.edit import Change, apply
 from hpo.config.scanner import Tree
 from hpo.errors import InputError
-from hpo.job import LOG, State
-from hpo.search.records import Comparison, Confirmation, Record, Verdict
+from hpo.job import LOG, Outcome, State
+from hpo.search.records import (
+    Comparison,
+    Confirmation,
+    Record,
+    Verdict,
+    real_run_name,
+    winner_number,
+)
 from hpo.study import texts
 from hpo.study.store import BASE, TRIALS, Findings, Store, path_from
 
@@ -98,6 +105,14 @@ class Reproduction:
 
 
 @dataclass(frozen=True)
+class RealFigures:
+    """The metric as the user's own trainer gave it. It is None for a run that did not finish."""
+
+    baseline: float | None
+    best: float | None
+
+
+@dataclass(frozen=True)
 class Sources:
     """The user's files that a study was made from. They may since have changed or gone.
 
@@ -130,6 +145,7 @@ class StudyView:
         rate_ranges: The ends of each optimizer's range of learning rates.
         reproduction: What is needed to reproduce the study.
         sources: The files that it was made from.
+        real_runs: For a replay, the runs that the real trainer has made, by the trial's number.
     """
 
     folder: Path
@@ -145,6 +161,7 @@ class StudyView:
     rate_ranges: Mapping[str, Sequence[float]]
     reproduction: Reproduction
     sources: Sources
+    real_runs: Mapping[int, Outcome] = field(default_factory=dict)
 
     @cached_property
     def name(self) -> str:
@@ -170,11 +187,17 @@ class StudyView:
 
         Confirmation chooses it, and so it need not have the best value in the search.
         """
-        if self.confirmation is None:
+        number = winner_number(self.confirmation)
+        if number is None:
             return self.ranked[0] if self.ranked else None
-        if self.verdict == "keep_baseline" or self.confirmation.trial is None:
-            return self.baseline
-        return self.trials[self.confirmation.trial]
+        return self.trials[number]
+
+    @property
+    def real_trainer(self) -> RealFigures | None:
+        """What the real trainer gave for the baseline and for the winner, once it has run both."""
+        if self.winner is None or not {0, self.winner.number} <= self.real_runs.keys():
+            return None
+        return RealFigures(self.real_runs[0].value, self.real_runs[self.winner.number].value)
 
     @property
     def winner_text(self) -> str:
@@ -271,6 +294,7 @@ def view_of(store: Store) -> StudyView:
         rate_ranges=setup.rate_ranges,
         reproduction=_reproduction(store),
         sources=_sources(store),
+        real_runs=_real_runs(store),
     )
 
 
@@ -292,6 +316,11 @@ def _trial_view(record: Record, optuna_trial: FrozenTrial) -> TrialView:
         changes=record.changes,
         optuna_trial=optuna_trial,
     )
+
+
+def _real_runs(store: Store) -> dict[int, Outcome]:
+    runs = {record.number: store.rerun(real_run_name(record)) for record in store.records}
+    return {number: outcome for number, outcome in runs.items() if outcome}
 
 
 def _reproduction(store: Store) -> Reproduction:
@@ -316,5 +345,8 @@ def _sources(store: Store) -> Sources:
     setup = store.setup
     space_file = path_from(store.folder, setup.space_path)
     config_file = path_from(store.folder, setup.config_path) if setup.config_path else None
-    inputs = [space_file.parent / name for name in store.input_digests or ()]
+    working_folder = space_file.parent
+    if setup.working_folder:
+        working_folder = path_from(store.folder, setup.working_folder)
+    inputs = [working_folder / name for name in store.input_digests or ()]
     return Sources(space_file, config_file, inputs)

@@ -20,6 +20,40 @@ type Say = Callable[[str], None]
 
 
 @dataclass(frozen=True)
+class Cache:
+    """A place where a trainer may keep what it has prepared, from one run of a study to the next.
+
+    Attributes:
+        folder: The place. It need not exist yet.
+        input_digests: Gives a hash of each local file that the trainer reads.
+        is_for_a_check: Whether only a single step will be trained, so that a sample will do.
+    """
+
+    folder: Path
+    input_digests: Callable[[], dict[str, str]]
+    is_for_a_check: bool = False
+
+
+@dataclass(frozen=True)
+class RealTrainerInfo:
+    """What a trainer has learned from the user's own trainer, which the space file cannot tell.
+
+    Attributes:
+        release: That trainer's name and version.
+        metric: The name under which it reports the study's metric, if that has shown.
+        optimizer_fields: The fields of each optimizer that it has.
+        steps: The run's length, or 0 where that has not shown.
+        obstacle: Why the trials must be left to the fallback of this trainer's row, if they must.
+    """
+
+    release: str
+    metric: str
+    optimizer_fields: dict[str, list[str]]
+    steps: int = 0
+    obstacle: str = ""
+
+
+@dataclass(frozen=True)
 class Request:
     """What a trainer is made from.
 
@@ -29,6 +63,7 @@ class Request:
         goal: The metric to report.
         seed: The study's seed.
         say: Takes what the user should know, such as how a table was read.
+        cache: Where it may keep files.
     """
 
     file: SpaceFile
@@ -36,6 +71,7 @@ class Request:
     goal: Goal
     seed: int
     say: Say
+    cache: Cache | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +87,7 @@ class TrainerInfo:
         versions: The versions of the libraries that it trains with.
         has_unusable_gpu: Whether it trains on the CPU although the machine has a GPU.
         optimizer: The optimizer that the user's model was compiled with, as Keras serializes it.
+        real_trainer: What it has learned from the user's own trainer.
     """
 
     identity: dict[str, str]
@@ -60,6 +97,7 @@ class TrainerInfo:
     versions: dict[str, str] = field(default_factory=dict)
     has_unusable_gpu: bool = False
     optimizer: dict[str, Any] | None = None
+    real_trainer: RealTrainerInfo | None = None
 
 
 @dataclass

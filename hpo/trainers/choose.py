@@ -9,7 +9,7 @@ from hpo.optim.rescale import says_its_length, shortened
 from hpo.readings.tracker import Goal
 from hpo.space.file import SpaceFile
 from hpo.space.spec import Train
-from hpo.trainers.base import Request, Say, Trainer, TrainerClass, TrainerInfo
+from hpo.trainers.base import Cache, Request, Say, Trainer, TrainerClass, TrainerInfo
 
 
 def train_of(file: SpaceFile) -> Train:
@@ -17,7 +17,8 @@ def train_of(file: SpaceFile) -> Train:
     if file.spec.train is None:
         with file.at("train"):
             raise InputError(
-                "it is missing. Say how to train, with one of command, python, keras or data."
+                "it is missing. Say how to train, with one of command, python, keras, data or "
+                "easyrec."
             )
     return file.spec.train
 
@@ -28,22 +29,42 @@ def goal_of(file: SpaceFile) -> Goal:
     return Goal(metric.name, metric.sign, metric.pick, metric.decimal or "")
 
 
-def trainer_of(file: SpaceFile, seed: int, say: Say) -> Trainer:
+def trainer_of(file: SpaceFile, seed: int, say: Say, cache: Cache | None = None) -> Trainer:
     """The trainer that a space file asks for."""
     train = train_of(file)
     _require_shorter_runs_possible(file, train)
     _require_known_maths(file, train)
     trainer_class: TrainerClass = pkgutil.resolve_name(train.row.trainer)
-    return trainer_class.from_request(Request(file, train, goal_of(file), seed, say))
+    return trainer_class.from_request(Request(file, train, goal_of(file), seed, say, cache))
 
 
-def use_compiled_optimizer(file: SpaceFile, info: TrainerInfo, say: Say) -> None:
-    """Makes the optimizer that the user's model was compiled with the baseline, if it has one."""
-    if info.optimizer is None:
+class FellBack(Exception):
+    """The space file now stands for its trainer's fallback, which needs workers of another kind."""
+
+
+def learn_from(info: TrainerInfo, file: SpaceFile, say: Say) -> None:
+    """Completes a space file with what its trainer has found on starting.
+
+    Raises:
+        FellBack: If that trainer cannot train the config, and has said why.
+    """
+    if info.optimizer is not None:
+        with file.at("train", train_of(file).key):
+            file.use_default_config(from_keras.config_text(info.optimizer, file.schema.name))
+        say("The baseline is the optimizer that the model is compiled with.")
+    real = info.real_trainer
+    if real is None:
         return
-    with file.at("train", train_of(file).key):
-        file.use_default_config(from_keras.config_text(info.optimizer, file.schema.name))
-    say("The baseline is the optimizer that the model is compiled with.")
+    file.optimizer_fields = real.optimizer_fields
+    if real.metric:
+        file.rename_metric(real.metric)
+    if real.obstacle:
+        say(f"Each trial runs {real.release} itself, and not the engine: {real.obstacle}.")
+        train_of(file).fall_back()
+        raise FellBack
+    if real.steps:
+        file.use_steps(real.steps)
+    say(f"The engine replays the model of {real.release}, with the same loss and gradients.")
 
 
 def _require_shorter_runs_possible(file: SpaceFile, train: Train) -> None:

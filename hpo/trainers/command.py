@@ -5,7 +5,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from hpo.config.schema import bundled
@@ -38,6 +38,7 @@ class CommandTrainer(Trainer):
         config_name: What a trial's copy of the config is called.
         goal: The metric to read.
         regex: This and the next two are the keys under `metric` that say where to read it.
+        environment: Variables to set for it.
     """
 
     command: Sequence[str]
@@ -46,6 +47,7 @@ class CommandTrainer(Trainer):
     regex: str | None = None
     file: str | None = None
     events: str | None = None
+    environment: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def from_request(cls, request: Request) -> CommandTrainer:
@@ -88,7 +90,7 @@ class CommandTrainer(Trainer):
         arguments = [_filled(argument, placeholders) for argument in self.command]
         source = self._source(job.dir, placeholders)
         log = job.dir / LOG
-        with RunningCommand(arguments, self.folder) as command:
+        with RunningCommand(arguments, self.folder, self.environment) as command:
             status = _follow(command, Log(log, self._masker), source, tracker)
         return self._outcome(status, log, source, tracker)
 

@@ -6,6 +6,7 @@ import select
 import signal
 import subprocess
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
@@ -25,12 +26,13 @@ class RunningCommand:
         is_output_open: Whether it, or one of its children, may still print.
     """
 
-    def __init__(self, arguments: list[str], folder: Path) -> None:
+    def __init__(self, arguments: list[str], folder: Path, environment: Mapping[str, str]) -> None:
+        """`environment` has the variables to set, over those of this process."""
         try:
             self._process = subprocess.Popen(
                 arguments,
                 cwd=folder,
-                env=os.environ | {"PYTHONUNBUFFERED": "1"},
+                env={**os.environ, **environment, "PYTHONUNBUFFERED": "1"},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

@@ -1,6 +1,7 @@
 """A study for programs to read: the content of `summary.json` and of `trials.csv`."""
 
 import csv
+import dataclasses
 import io
 import json
 from typing import Any
@@ -48,6 +49,7 @@ def summary(view: StudyView) -> dict[str, Any]:
         "baseline": {"trial": 0, "value": view.baseline.value if view.baseline else None},
         "trials": dict(view.counts),
         "confirmation": _confirmation(view),
+        **_real_trainer(view),
         "mattered": findings.mattered if findings else None,
         "edges": findings.edges if findings else None,
         "steps": reproduction.steps,
@@ -87,6 +89,12 @@ def _never_a_formula(cell: SettingValue) -> SettingValue:
     if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS):
         return f"'{cell}"
     return cell
+
+
+def _real_trainer(view: StudyView) -> dict[str, Any]:
+    """The key that only the study of a replay has."""
+    figures = view.real_trainer
+    return {"real_trainer": dataclasses.asdict(figures)} if figures else {}
 
 
 def _confirmation(view: StudyView) -> dict[str, Any] | None:

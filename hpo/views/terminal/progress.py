@@ -64,6 +64,7 @@ class Progress:
         """Says what is about to be tuned, and how."""
         goal = "Minimizing" if setup.sign > 0 else "Maximizing"
         when = _when_measured(setup, length)
+        self._metric = setup.metric
         line = f"{goal} {setup.metric}{when}, up to {setup.workers} at a time."
         if setup.device:
             line += f" Device: {setup.device}."

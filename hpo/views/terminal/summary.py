@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from hpo.search.records import Comparison
-from hpo.study.view import SettingValue, StudyView, TrialView
+from hpo.study.view import RealFigures, SettingValue, StudyView, TrialView
 from hpo.views.terminal import words
 
 _GAIN_DIGITS = 3
@@ -23,7 +23,9 @@ def verdict(view: StudyView) -> Text:
     lines = [_meaning(view)]
     if view.comparison:
         lines.append(_gain(view.metric.name, view.comparison))
-    elif view.confirmation and view.confirmation.reason:
+    if view.real_trainer:
+        lines.append(_on_real_trainer(view, view.real_trainer))
+    if view.confirmation and view.confirmation.reason:
         lines.append(f"Why: {view.confirmation.reason}.")
     if view.stand_in:
         lines.append(words.stand_in(view.stand_in))
@@ -103,12 +105,24 @@ def _meaning(view: StudyView) -> str:
         case "improved":
             return f"{winner} beats the baseline."
         case "inconclusive":
-            doubt = "within the noise" if view.comparison else "that is not proven"
+            has_reason = view.confirmation and view.confirmation.reason
+            doubt = "that is not proven" if has_reason else "within the noise"
             return f"{winner} is ahead of the baseline, but {doubt}."
         case "keep_baseline":
             return "your config stays as it is."
+        case "unconfirmed" if view.winner.is_baseline:
+            return "no trial has beaten your config so far."
         case "unconfirmed":
             return f"{winner} was best in the search, but has not been tested on fresh runs."
+
+
+def _on_real_trainer(view: StudyView, figures: RealFigures) -> str:
+    """The real trainer's figures as one sentence."""
+    values = (
+        [figures.baseline] if view.winner is view.baseline else [figures.baseline, figures.best]
+    )
+    shown = " -> ".join(words.number(value) or "none" for value in values)
+    return f"On the real trainer, in one run on all evaluation rows: {view.metric.name} {shown}."
 
 
 def _gain(metric_name: str, comparison: Comparison) -> str:

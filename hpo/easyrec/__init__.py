@@ -1,0 +1,1 @@
+"""The user's own EasyRec: finding its Python, and having it capture a pipeline."""

@@ -1,0 +1,169 @@
+"""What the engine does for any model: it trains jobs, scores their curves, and stops them early."""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from hpo.engine.backend import backend
+from hpo.engine.batches import Segment
+from hpo.engine.feed import Feed
+from hpo.engine.ids import ID_OUT_OF_RANGE, explaining_id_errors
+from hpo.engine.loop import Loop
+from hpo.engine.mode import Mode
+from hpo.engine.model import Model, Scoring
+from hpo.engine.tensors import Weights
+from hpo.errors import InputError
+from hpo.job import Curve, Job, Outcome, Report
+from hpo.optim.plan import Plan
+
+MIN_CURVE_POINTS = 2
+MAX_CURVE_POINTS = 10
+TRAINED_ROWS_PER_SCORED_ROW = 10
+"""A curve gets no more points than keep to this ratio, so that scoring slows a run little."""
+
+
+class BaseEngine:
+    """Trains jobs on one model. All jobs and threads share its data and its compiled code.
+
+    Attributes:
+        network: The model.
+        feed: Its training batches.
+        scorer: What computes the metric.
+        mode: How much of the training loop XLA compiles.
+    """
+
+    def __init__(
+        self,
+        network: Model,
+        feed: Feed,
+        scorer: Scoring,
+        batch_size: int,
+        mode: Mode,
+        say: Callable[[str], None],
+    ) -> None:
+        """`say` takes each message for the user."""
+        self.network, self.feed, self.scorer = network, feed, scorer
+        self._batch_size = batch_size
+        self._say = say
+        self._lock = threading.Lock()
+        self._said_that_it_streams = False
+        self._use(mode)
+
+    def train(self, jobs: Sequence[Job], report: Report) -> list[Outcome]:
+        """Trains the jobs, and gives `report` each point of their curves but the last.
+
+        Several jobs are stacked, so they must share their seed, steps and plans' structure.
+        """
+        outcomes = self._train_with_fallback(jobs, report)
+        if self.feed.streams and not self._said_that_it_streams:
+            self._said_that_it_streams = True
+            self._say("The run's batches do not fit in memory, so each trial reads them again.")
+        return outcomes
+
+    def _check(self, segment: Segment) -> None:
+        """Is given each segment before it is trained on, and may refuse it."""
+
+    def _use(self, mode: Mode) -> None:
+        """Sets the mode, and forgets the loops that were compiled for another."""
+        self.mode = mode
+        self._loops: dict[object, Loop] = {}
+
+    def _train_with_fallback(self, jobs: Sequence[Job], report: Report) -> list[Outcome]:
+        """Trains the jobs. If XLA refuses the model, they and all later jobs use a plain graph."""
+        mode = self.mode
+        try:
+            with explaining_id_errors():
+                return self._train(jobs, report)
+        except Exception as error:
+            if mode is Mode.PLAIN or not backend.is_beyond_xla(error):
+                raise
+        with self._lock:
+            # Another thread may have met the same refusal first.
+            if self.mode is mode:
+                self._use(Mode.PLAIN)
+                self._say("XLA cannot compile this model, so it trains in a slower, plain graph.")
+        return self._train_with_fallback(jobs, report)
+
+    def _loop_for(self, plan: Plan, stacked: bool) -> Loop:
+        key = (plan.structure, stacked)
+        any_shape = not self.feed.fixed_shapes
+        with self._lock:
+            if key not in self._loops:
+                self._loops[key] = Loop(self.network, plan, self.mode, stacked, any_shape)
+            return self._loops[key]
+
+    def _stops(self, steps: int) -> tuple[int, ...]:
+        """The evenly spaced steps at which a run's curve is scored. The last one ends the run.
+
+        Scoring more often lets hopeless trials stop a little sooner, but gave no better winners.
+        """
+        trained_rows = steps * self._batch_size
+        rows_per_point = self.scorer.rows_per_point
+        affordable_points = trained_rows // (TRAINED_ROWS_PER_SCORED_ROW * rows_per_point)
+        points = int(np.clip(affordable_points, MIN_CURVE_POINTS, MAX_CURVE_POINTS))
+        points = min(points, steps)
+        return tuple(math.ceil(steps * point / points) for point in range(1, points + 1))
+
+    def _train(self, jobs: Sequence[Job], report: Report) -> list[Outcome]:
+        seed = jobs[0].seed
+        stops = self._stops(jobs[0].steps)
+        plans = _padded_plans(jobs)
+        loop = self._loop_for(plans[0], stacked=len(plans) > 1)
+        state, hyperparameters = loop.start(self.network.initial_weights(seed), plans)
+        curves: list[Curve] = [[] for _ in jobs]
+        outcomes: dict[int, Outcome] = {}
+        step = 0
+        for segment in self.feed.segments(seed, stops):
+            self._check(segment)
+            state, steps_made = loop.advance(state, hyperparameters, plans, segment, step)
+            step += steps_made
+            if np.any(state.saw_id_out_of_range):
+                raise InputError(ID_OUT_OF_RANGE)
+
+            losses = np.atleast_1d(state.loss)
+            for trial, job in enumerate(jobs):
+                if trial in outcomes:
+                    continue
+                curve = curves[trial]
+                if not math.isfinite(losses[trial]):
+                    reason = f"training loss not finite by step {step}"
+                    outcomes[trial] = Outcome("diverged", curve=curve, reason=reason)
+                elif step in stops:
+                    outcome = self._score(job, loop.weights(state, trial), step, curve)
+                    if outcome is None:
+                        report(job.name, *curve[-1])
+                    else:
+                        outcomes[trial] = outcome
+            if len(outcomes) == len(jobs):
+                break
+        return [outcomes[trial] for trial in range(len(jobs))]
+
+    def _score(self, job: Job, weights: Weights, step: int, curve: Curve) -> Outcome | None:
+        """Adds a point to the curve. Returns the job's outcome if it ends here, and else None."""
+        score = self.scorer.score(weights, is_final=step == job.steps, holdout=job.holdout)
+        if not math.isfinite(score.point):
+            return _diverged_in_validation(step, curve)
+        curve.append((step, score.point))
+        if score.value is None:
+            if job.limits.passed(step, score.point):
+                return None
+            return Outcome("stopped", curve=curve)
+        if not math.isfinite(score.value):
+            return _diverged_in_validation(step, curve)
+        return Outcome(
+            "complete", score.value, curve, groups=list(score.groups), on_all_rows=score.on_all_rows
+        )
+
+
+def _padded_plans(jobs: Sequence[Job]) -> list[Plan]:
+    """The jobs' plans, with the first repeated up to a power of two so that few sizes compile."""
+    plans = [job.plan for job in jobs if job.plan]
+    stack_size = 2 ** math.ceil(math.log2(len(jobs)))
+    padding = [plans[0]] * (stack_size - len(jobs))
+    return plans + padding
+
+
+def _diverged_in_validation(step: int, curve: Curve) -> Outcome:
+    return Outcome("diverged", curve=curve, reason=f"validation result not finite at step {step}")

@@ -1,0 +1,1 @@
+"""A captured EasyRec graph as a model for the engine. docs/architecture.md gives the outline."""

@@ -1,0 +1,99 @@
+"""The engine over a captured EasyRec pipeline."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import tensorflow as tf
+
+from hpo.easyrec.manifest import NotReplayableError
+from hpo.engine.backend import backend
+from hpo.engine.base import BaseEngine
+from hpo.engine.mode import Mode
+from hpo.replay.feed import ReplayFeed
+from hpo.replay.graph import SPARSE_SEGMENT_OPS, Graph, inputs_of
+from hpo.replay.network import ReplayedNetwork
+from hpo.replay.recording import Recording
+from hpo.replay.scoring import ReplayScorer
+from hpo.replay.verification import verify
+
+_CONVOLUTIONS = {"Conv2D", "Conv3D", "DepthwiseConv2dNative"}
+"""On a CPU, these are slow in XLA."""
+_SHAPED_BY_VALUES = {"Where", "Unique", "DynamicPartition", "ListDiff"}
+"""XLA can only pad the results of these, which is slow where it works at all."""
+
+_TRACING_ERRORS = (LookupError, TypeError, ValueError, NotImplementedError, tf.errors.OpError)
+"""What TensorFlow raises for a graph that it cannot build, differentiate or run."""
+
+
+class ReplayEngine(BaseEngine):
+    """Trains jobs on a recording.
+
+    Args:
+        recording: The captured pipeline.
+        kinds_by_block: For each optimizer block, a kind of variable that only it owns.
+        batch_size: The pipeline's batch size.
+        seed: The study's seed, whose runs get the batches in EasyRec's own order.
+        say: Takes each message for the user.
+    """
+
+    network: ReplayedNetwork
+    scorer: ReplayScorer
+
+    def __init__(
+        self,
+        recording: Recording,
+        kinds_by_block: Sequence[str],
+        batch_size: int,
+        seed: int,
+        say: Callable[[str], None],
+    ) -> None:
+        self.recording = recording
+        network = ReplayedNetwork(recording, kinds_by_block)
+        scorer = ReplayScorer(recording, network, batch_size)
+        feed = ReplayFeed(recording.training, seed)
+        super().__init__(network, feed, scorer, batch_size, Mode.PARTS, say)
+
+    def verify(self) -> None:
+        """Raises `NotReplayableError` unless the replay computes what EasyRec did."""
+        try:
+            verify(self.recording, self.network, self.scorer)
+        except Exception as error:
+            if not backend.is_beyond_xla(error):
+                raise
+            self._use(Mode.PLAIN)
+            verify(self.recording, self.network, self.scorer)
+
+    def _use(self, mode: Mode) -> None:
+        super()._use(mode)
+        self.network.use_xla(mode is Mode.PARTS and _suits_xla(self.recording.training.graph))
+
+
+def started_engine(
+    folder: Path,
+    kinds_by_block: Sequence[str],
+    batch_size: int,
+    seed: int,
+    say: Callable[[str], None],
+    verifies: bool,
+) -> ReplayEngine:
+    """The engine for the capture in a folder. Raises `NotReplayableError` if there can be none."""
+    # The loop of each update rule would have the whole model rewritten once more, for no gain.
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    try:
+        engine = ReplayEngine(Recording(folder), kinds_by_block, batch_size, seed, say)
+        if verifies:
+            engine.verify()
+    except _TRACING_ERRORS as error:
+        first_line = str(getattr(error, "message", error)).strip().partition("\n")[0]
+        raise NotReplayableError(f"{backend.NAME} cannot run its graph: {first_line}") from error
+    return engine
+
+
+def _suits_xla(graph: Graph) -> bool:
+    """Whether XLA is to compile the model. A fixed rule decides that, so that a seed repeats."""
+    operations = {node.op for node in graph.nodes.values()}
+    if operations & _SHAPED_BY_VALUES or (operations & _CONVOLUTIONS and not backend.gpu()):
+        return False
+    reductions = [node for node in graph.nodes.values() if node.op in SPARSE_SEGMENT_OPS]
+    lists = [inputs_of(node)[1] for node in reductions]
+    return all(graph.is_input(name) and graph.bears_padding(name) for name in lists)
