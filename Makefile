@@ -2,7 +2,7 @@ VERSION := $(shell cat .python-version)
 PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 
-.PHONY: setup demo test lint test-wheel
+.PHONY: setup demo test lint test-wheel easyrec
 
 setup: .venv/.installed
 
@@ -20,6 +20,14 @@ setup: .venv/.installed
 
 .venv/.installed-dev: .venv/.installed
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[dev]"
+	touch $@
+
+# The tests of train.easyrec need EasyRec in a Python of its own, and skip without it.
+easyrec: .venv-easyrec/.installed
+
+.venv-easyrec/.installed: .ci/easyrec.txt
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv-easyrec --channel conda-forge python=3.9 pip
+	.venv-easyrec/bin/python -m pip install --quiet -r .ci/easyrec.txt
 	touch $@
 
 demo: setup

@@ -1,6 +1,7 @@
 """Helpers that many tests share."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -15,6 +16,11 @@ ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
 VECTORS = json.loads((ROOT / "tests/fixtures/easyrec_vectors.json").read_text())
 KERAS_V2 = json.loads((ROOT / "tests/fixtures/keras_v2_vectors.json").read_text())
+EASYREC_PYTHON = os.environ.get("EASYREC_PYTHON", str(ROOT / ".venv-easyrec/bin/python"))
+needs_easyrec = pytest.mark.skipif(
+    not Path(EASYREC_PYTHON).exists(),
+    reason="there is no EasyRec: run make easyrec, or name its Python in EASYREC_PYTHON",
+)
 CLI = [sys.executable, "-m", "hpo"]
 
 PIPELINE = """\

@@ -5,13 +5,14 @@ import ast
 import pytest
 from support import ROOT
 
-LAYERS = ["config", "optim", "dialects", "space", "search"]
+LAYERS = ["config", "optim", "dialects", "easyrec", "space", "search"]
 MAY_IMPORT = {
     **{package: set(LAYERS[:index]) for index, package in enumerate(LAYERS)},
+    "replay": {"easyrec", "engine"},
     "readings": {"config"},
     "data": {"space"},
     "engine": {"config", "optim", "dialects", "data"},
-    "trainers": {*LAYERS[:4], "readings", "data", "engine"},
+    "trainers": {*LAYERS[:5], "readings", "data", "engine", "replay"},
     "execute": {*LAYERS, "readings", "trainers"},
     "study": {*LAYERS, "readings", "trainers"},
     "views": {*LAYERS, "study"},

@@ -143,12 +143,18 @@ class Phase:
             features, labels = self.iterator.get_next()
             self.spec = estimator.model_fn(features, labels, mode, estimator.config)
 
-    def session(self, variables: List[Any]) -> Any:
-        """A session that is ready to read batches, with these variables initialized."""
+    def session(self, variables: List[Any], values: Optional[Json] = None) -> Any:
+        """A session that is ready to read batches.
+
+        The variables are initialized, with the `values` that are given by their names if any are.
+        """
         # The user's GPU is left to the engine, and a CPU gives the exact figures to check it by.
         config = tf.ConfigProto(allow_soft_placement=True, device_count={"GPU": 0})
+        # Rewriting a large graph for each new fetch would take longer than all the runs.
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
         session = tf.Session(config=config)
-        session.run([variable.initializer for variable in variables])
+        feeds = {each.initializer.inputs[1]: values[each.op.name] for each in variables if values}
+        session.run([variable.initializer for variable in variables], feeds)
         session.run([tf.local_variables_initializer(), tf.tables_initializer()])
         session.run(self.iterator.initializer)
         return session
@@ -402,11 +408,10 @@ class Capture:
         inputs = cut.describe()
         self._save_graph("eval", cut.graph_def)
 
-        session = phase.session([])
         for variable in tf.global_variables():
             if variable.op.name not in self._first_values:
                 raise ObstacleError(f"only its evaluation has the variable {variable.op.name}")
-            variable.load(self._first_values[variable.op.name], session)
+        session = phase.session(tf.global_variables(), self._first_values)
         writer = BatchWriter(self._folder, "eval", 0)
         key_numbers: Dict[Any, int] = {}
         row_keys: List[int] = []

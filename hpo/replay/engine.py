@@ -1,6 +1,7 @@
 """The engine over a captured EasyRec pipeline."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import tensorflow as tf
@@ -14,7 +15,7 @@ from hpo.replay.graph import SPARSE_SEGMENT_OPS, Graph, inputs_of
 from hpo.replay.network import ReplayedNetwork
 from hpo.replay.recording import Recording
 from hpo.replay.scoring import ReplayScorer
-from hpo.replay.verification import verify
+from hpo.replay.verification import Difference, verified
 
 _CONVOLUTIONS = {"Conv2D", "Conv3D", "DepthwiseConv2dNative"}
 """On a CPU, these are slow in XLA."""
@@ -53,15 +54,15 @@ class ReplayEngine(BaseEngine):
         feed = ReplayFeed(recording.training, seed)
         super().__init__(network, feed, scorer, batch_size, Mode.PARTS, say)
 
-    def verify(self) -> None:
-        """Raises `NotReplayableError` unless the replay computes what EasyRec did."""
+    def verify(self) -> list[Difference]:
+        """How far the replay lies from EasyRec. Raises `NotReplayableError` if that is too far."""
         try:
-            verify(self.recording, self.network, self.scorer)
+            return verified(self.recording, self.network, self.scorer)
         except Exception as error:
             if not backend.is_beyond_xla(error):
                 raise
-            self._use(Mode.PLAIN)
-            verify(self.recording, self.network, self.scorer)
+        self._use(Mode.PLAIN)
+        return verified(self.recording, self.network, self.scorer)
 
     def _use(self, mode: Mode) -> None:
         super()._use(mode)
@@ -79,14 +80,21 @@ def started_engine(
     """The engine for the capture in a folder. Raises `NotReplayableError` if there can be none."""
     # The loop of each update rule would have the whole model rewritten once more, for no gain.
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
-    try:
+    with explaining_tracing_errors():
         engine = ReplayEngine(Recording(folder), kinds_by_block, batch_size, seed, say)
         if verifies:
             engine.verify()
+    return engine
+
+
+@contextmanager
+def explaining_tracing_errors() -> Iterator[None]:
+    """Turns TensorFlow's refusal of a graph into the reason why a pipeline cannot be replayed."""
+    try:
+        yield
     except _TRACING_ERRORS as error:
         first_line = str(getattr(error, "message", error)).strip().partition("\n")[0]
         raise NotReplayableError(f"{backend.NAME} cannot run its graph: {first_line}") from error
-    return engine
 
 
 def _suits_xla(graph: Graph) -> bool:

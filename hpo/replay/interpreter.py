@@ -41,7 +41,7 @@ class PaddedList:
 
 type Value = Tensor | Handle | PaddedList
 
-_DISTRIBUTIONS: dict[str, Callable[..., Tensor]] = {
+DISTRIBUTIONS: dict[str, Callable[..., Tensor]] = {
     "RandomUniform": tf.random.stateless_uniform,
     "RandomStandardNormal": tf.random.stateless_normal,
     "TruncatedNormal": tf.random.stateless_truncated_normal,
@@ -65,16 +65,18 @@ class Interpreter:
 
     Attributes:
         graph: What to rebuild.
-        variables: The value of each variable, by name. Assignments change it.
+        variables: The value of each variable, by name, as the step begins. Every read gives that.
         seed: Two int64 numbers, from which every random operation draws its own stream.
         redraws_seeded: Whether operations with a fixed seed of their own follow `seed` too. Keras
             fixes those of its initializers at random, as it builds a model.
+        assigned: The new values of the variables that have been assigned to.
     """
 
     graph: Graph
     variables: dict[str, Tensor]
     seed: Tensor
     redraws_seeded: bool = False
+    assigned: dict[str, Tensor] = field(default_factory=dict, init=False)
     _depth: int = field(default=0, init=False)
 
     def run(
@@ -120,11 +122,11 @@ class Interpreter:
             return [tf.gather(*inputs, batch_dims=node.attr["batch_dims"].i)]
         if kind == "VariableShape":
             return [tf.shape(inputs[0], tf.as_dtype(node.attr["out_type"].type))]
-        if kind in _DISTRIBUTIONS:
+        if kind in DISTRIBUTIONS:
             dtype = tf.as_dtype(node.attr["dtype"].type)
             if kind == "RandomUniform" and dtype == tf.float32:
                 return [noise.uniform(inputs[0], self._seed_of(node))]
-            return [_DISTRIBUTIONS[kind](inputs[0], self._seed_of(node), dtype=dtype)]
+            return [DISTRIBUTIONS[kind](inputs[0], self._seed_of(node), dtype=dtype)]
         if kind == "RandomShuffle":
             keys = tf.random.stateless_uniform(tf.shape(inputs[0])[:1], self._seed_of(node))
             return [tf.stop_gradient(tf.gather(inputs[0], tf.argsort(keys)))]
@@ -143,8 +145,9 @@ class Interpreter:
             raise NotReplayableError(f"{node.name} changes a variable in a conditional or a loop")
         assert isinstance(handle, Handle)
         change = _ASSIGNMENTS[node.op.removesuffix("VariableOp")]
-        self.variables[handle.variable] = change(self._read(handle), self._read(value))
-        return [handle]
+        old_value = self.assigned.get(handle.variable, self._read(handle))
+        self.assigned[handle.variable] = change(old_value, self._read(value))
+        return [self.assigned[handle.variable]]
 
     def _branch(self, node: Node, inputs: list[Value]) -> list[Value]:
         condition, *arguments = inputs
@@ -155,7 +158,7 @@ class Interpreter:
         known = tf.get_static_value(condition)
         if known is not None:
             return branch("then_branch" if known else "else_branch")()
-        return list(tf.cond(condition, branch("then_branch"), branch("else_branch"), strict=True))
+        return list(tf.cond(condition, branch("then_branch"), branch("else_branch")))
 
     def _loop(self, node: Node, inputs: list[Value]) -> list[Value]:
         """A loop over those of its inputs that are tensors. Variables stay outside, to be read."""

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from hpo.engine.model import BackwardPass, VariableSpec
 from hpo.engine.tensors import Tensor, Weights
+from hpo.replay.initializers import drawn_variables
 from hpo.replay.interpreter import Interpreter, Value
 from hpo.replay.layout import INTEGERS, IS_REGULAR, Row
 from hpo.replay.recording import Phase, Recording
@@ -53,7 +54,7 @@ class ReplayedNetwork:
         }
         self._lock = threading.Lock()
         self._cached_weights = functools.lru_cache(maxsize=CACHED_SEEDS)(self._drawn_weights)
-        self._draw = tf.function(self._draw_variables, autograph=False)
+        self._draw = tf.function(functools.partial(drawn_variables, recording), autograph=False)
         self.use_xla(False)
 
     def use_xla(self, xla: bool) -> None:
@@ -87,7 +88,9 @@ class ReplayedNetwork:
         for is_regular, step in forms.items():
             if noise:
                 step = _shared(functools.partial(self._step, is_regular=is_regular, noise=noise))
-            yield step(self._looked_up(phase, packs, batch), batch, seed)
+            # Called from a graph, as the loop will call it, it is compiled once for both.
+            caller = tf.function(lambda *arguments, step=step: step(*arguments), autograph=False)
+            yield caller(self._looked_up(phase, packs, batch), batch, seed)
 
     def gradient(self, weights: Weights, batch: Row, scale: Tensor | None) -> BackwardPass:
         layout = self._recording.training.layout
@@ -150,7 +153,7 @@ class ReplayedNetwork:
                 tf.gradients(loss, trained, unconnected_gradients="zero"), trained, strict=True
             )
         ]
-        variables = interpreter.variables
+        variables = interpreter.variables | interpreter.assigned
         if manifest.global_step in variables:
             variables[manifest.global_step] += 1
         state = [
@@ -184,20 +187,6 @@ class ReplayedNetwork:
     def _drawn_weights(self, seed: int) -> Weights:
         # The steps count up from 0, so this stream is apart from theirs.
         return self._weights_from(self._draw(tf.constant([seed, -1], "int64")), seed)
-
-    def _draw_variables(self, seed: Tensor) -> dict[str, Tensor]:
-        recording = self._recording
-        interpreter = Interpreter(recording.initializers, {}, seed, redraws_seeded=True)
-        drawn = {}
-        for pack in self._packs:
-            for variable in pack.variables:
-                if variable.initial_value is None:
-                    continue
-                (value,) = interpreter.run([variable.initial_value], given={})
-                if pack.is_table:
-                    value = tf.gather(value, recording.named_rows[variable.name])
-                drawn[variable.name] = value
-        return drawn
 
     def _weights_from(self, drawn: Mapping[str, Tensor], seed: int) -> Weights:
         """Weights with these values. Other variables start as they did in the capture."""

@@ -44,6 +44,10 @@ class Recording:
         self._graphs = {phase: Graph(folder / f"{phase}.pb") for phase in ("train", "eval")}
         self.initializers = Graph(folder / "initial.pb")
         self.packs = packs_of(self.manifest, *self._graphs.values())
+        self._variable_files = {
+            variable.name: folder / f"variable-{index}.npy"
+            for index, variable in enumerate(self.manifest.variables)
+        }
         if not (folder / _LAYOUTS).exists():
             self._pack_batches()
         self.named_rows: dict[str, np.ndarray] = self.arrays(_NAMED_ROWS)
@@ -62,11 +66,7 @@ class Recording:
 
     def first_value(self, variable: str) -> np.ndarray:
         """The value that a variable started from in the capture, with a table's named rows only."""
-        names = [each.name for each in self.manifest.variables]
-        value = np.load(self.folder / f"variable-{names.index(variable)}.npy", mmap_mode="r")
-        if variable in self.named_rows:
-            return np.array(value[self.named_rows[variable]])
-        return np.array(value)
+        return np.asarray(np.load(self._variable_files[variable]))
 
     def fingerprint(self) -> str:
         """A hash of the model's operations and of its variables' shapes."""
@@ -97,6 +97,9 @@ class Recording:
             packer.survey(is_named)
         named_rows = {name: np.flatnonzero(flags) for name, flags in is_named.items()}
         np.savez(self.folder / _NAMED_ROWS, allow_pickle=False, **named_rows)
+        for name, rows in named_rows.items():
+            path = self._variable_files[name]
+            np.save(path, np.load(path, mmap_mode="r")[rows])
         outputs = list(manifest.metric.tensors.values())
         layouts = {phase: packer.write(named_rows, outputs) for phase, packer in packers.items()}
         (self.folder / _LAYOUTS).write_bytes(_LAYOUTS_BY_PHASE.dump_json(layouts))

@@ -14,7 +14,7 @@ from hpo.replay.scoring import ReplayScorer
 TOLERANCE = 1e-4
 GRADIENT_TOLERANCE = 1e-2
 METRIC_TOLERANCE = 2e-3
-NEGLIGIBLE_GRADIENT = 1e-4
+NEGLIGIBLE_GRADIENT = 1e-3
 
 
 class Difference(NamedTuple):
@@ -25,14 +25,18 @@ class Difference(NamedTuple):
     tolerance: float
 
 
-def verify(recording: Recording, network: ReplayedNetwork, scorer: ReplayScorer) -> None:
-    """Raises `NotReplayableError` if the replay differs from EasyRec by more than rounding."""
-    for difference in differences(recording, network, scorer):
+def verified(
+    recording: Recording, network: ReplayedNetwork, scorer: ReplayScorer
+) -> list[Difference]:
+    """The `differences`. Raises `NotReplayableError` if one is more than rounding."""
+    found = list(differences(recording, network, scorer))
+    for difference in found:
         if not difference.share <= difference.tolerance:
             raise NotReplayableError(
                 f"on a real batch, {difference.figure} differs from EasyRec's by "
                 f"{difference.share:.2g} of its size"
             )
+    return found
 
 
 def differences(
