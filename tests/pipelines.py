@@ -31,10 +31,11 @@ feature_config {
   features { input_names: "item" feature_type: IdFeature embedding_dim: 4 num_buckets: 20 }
 }
 model_config {
-  model_class: "MultiTower"
+  model_class: "DCN"
   feature_groups { group_name: "all" feature_names: ["user", "item"] wide_deep: DEEP }
-  multi_tower {
-    towers { input: "all" dnn { hidden_units: [8] dropout_ratio: [0.1] use_bn: false } }
+  dcn {
+    deep_tower { input: "all" dnn { hidden_units: [8] dropout_ratio: [0.1] use_bn: false } }
+    cross_tower { input: "all" cross_num: 1 }
     final_dnn { hidden_units: [8] use_bn: false }
   }
 }
@@ -51,9 +52,7 @@ train_config {{
     adagrad_optimizer {{ learning_rate {{ constant_learning_rate {{ learning_rate: 0.1 }} }} }}
     embedding_learning_rate_multiplier: 3
   }}
-  optimizer_config {{
-    momentum_optimizer {{ learning_rate {{ constant_learning_rate {{ learning_rate: 0.03 }} }} }}
-  }}
+  freeze_gradient: "both_embedding"
   gradient_clipping_by_norm: 0.5
 }}
 {_DATA.replace("batch_size", 'shuffle: false sample_weight: "weight" batch_size')}
@@ -72,14 +71,15 @@ feature_config {{
   }}
   features {{
     input_names: "history" feature_type: SequenceFeature separator: "|"
-    embedding_dim: 4 hash_bucket_size: 50 sequence_combiner {{ attention {{}} }}
+    embedding_dim: 4 hash_bucket_size: 50
   }}
 }}
 model_config {{
   model_class: "MMoE"
   feature_groups {{
     group_name: "all" wide_deep: DEEP
-    feature_names: ["user", "item", "price", "tags", "both", "history"]
+    feature_names: ["user", "item", "price", "tags", "both"]
+    sequence_features {{ group_name: "past" seq_att_map {{ key: "user" hist_seq: "history" }} }}
   }}
   mmoe {{
     expert_dnn {{ hidden_units: [8] }}
@@ -97,7 +97,31 @@ model_config {{
   embedding_regularization: 1e-4
 }}
 """
-"""Several tasks, blocks and kinds of feature, with nothing random but the first weights."""
+"""Several tasks and kinds of feature, with nothing random but the first weights."""
+
+TWO_BLOCKS = (
+    SIMPLE[: SIMPLE.index("model_config")].replace("0.00001", "0.05")
+    + """\
+train_config {
+  optimizer_config {
+    momentumw_optimizer {
+      learning_rate { cosine_decay_learning_rate {
+        learning_rate_base: 0.05 total_steps: 32 warmup_steps: 4 warmup_learning_rate: 0.001
+      } }
+      weight_decay: 0.01
+    }
+  }
+}
+data_config { shuffle: false }
+export_config { best_exporter_metric: "loss" metric_bigger: false }
+model_config {
+  model_class: "WideAndDeep"
+  feature_groups { group_name: "wide" feature_names: ["user", "item"] wide_deep: WIDE }
+  feature_groups { group_name: "deep" feature_names: ["user", "item"] wide_deep: DEEP }
+  wide_and_deep { wide_output_dim: 1 dnn { hidden_units: [8] } }
+}
+"""
+)
 
 
 def write_rows(folder):

@@ -13,7 +13,7 @@ from typing import Any
 from hpo.config import blocks, paths
 from hpo.config.document import Config, Contents
 from hpo.config.edit import Change
-from hpo.config.messages import merge
+from hpo.config.messages import chosen, merge
 from hpo.config.scanner import Tree
 from hpo.config.schema import Message, Schema, new
 from hpo.dialects import easyrec_rows, easyrec_schedules
@@ -194,7 +194,8 @@ class EasyRecDialect(KnownDialect):
         for index, owned in enumerate(owners[len(entries)]):
             with located(f"optimizer_config[{index}]") if len(entries) > 1 else nullcontext():
                 update = self.update_of(entries[index], steps)
-            updates.append(replace(update, owns=owned))
+            optimizer = blocks.short_name(chosen(entries[index])[0])
+            updates.append(replace(update, owns=owned, optimizer=optimizer))
         multiplier = _multiplier_of(entries[0])
         if not 0 <= multiplier < math.inf:
             raise InputError(f"{MULTIPLIER} is {multiplier:g}. Use a number from 0 up.")

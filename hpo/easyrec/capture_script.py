@@ -15,6 +15,7 @@ import inspect
 import itertools
 import json
 import os
+import re
 import runpy
 import shutil
 import sys
@@ -32,6 +33,7 @@ from easy_rec.python.compat import estimator_train, optimizers
 from easy_rec.python.core import metrics as easy_rec_metrics
 from easy_rec.python.core.easyrec_metrics import metrics_tf
 from easy_rec.python.protos import optimizer_pb2
+from tensorflow.python.training import slot_creator
 
 tf = tensorflow.compat.v1 if tensorflow.__version__ >= "2" else tensorflow
 
@@ -43,6 +45,7 @@ TENSORFLOW_METRICS = (
 )
 EASY_REC_METRICS = ("gauc", "session_auc", "max_f1")
 KEY_ARGUMENTS = ("uids", "session_ids")
+SLOT_NAME = re.compile(r"(AdamW?|AdamAsyncW?|MomentumW?|Adagrad|RMSProp|Ftrl)(_1)?")
 
 CHUNK_BYTES = 32 * 2**20
 CHECKED_EVALUATION_BATCHES = 3
@@ -163,6 +166,9 @@ class Phase:
 class Objective:
     """Stands in for EasyRec's `optimize_loss`, and notes what that is asked to optimize."""
 
+    def __init__(self, checkpoint: str) -> None:
+        self._checkpoint = checkpoint
+
     def __call__(self, loss: Tensor, optimizer: Any, variables: List[Any], **_: Any) -> Operation:
         self.loss = loss
         updates = [getattr(each, "op", each) for each in tf.get_collection(tf.GraphKeys.UPDATE_OPS)]
@@ -174,7 +180,26 @@ class Objective:
         self.gradients = {each.op.name: value for value, each in pairs if value is not None}
         groups = getattr(optimizer, "_grouped_vars", [variables])
         self.blocks = {each.op.name: index for index, group in enumerate(groups) for each in group}
+        if self._checkpoint:
+            self._add_slots([each for value, each in pairs if value is not None], len(groups))
         return tf.no_op()
+
+    def _add_slots(self, variables: List[Any], blocks: int) -> None:
+        """Makes the slots of the optimizer that wrote the checkpoint, for EasyRec to restore.
+
+        They are NaN wherever it restores nothing.
+        """
+        endings = {name.rpartition("/")[2] for name, _ in tf.train.list_variables(self._checkpoint)}
+        unknown = tf.constant_initializer(np.nan)
+        for slot_name in sorted(filter(SLOT_NAME.fullmatch, endings)):
+            if "Async" in slot_name:
+                raise ObstacleError("its checkpoint holds the state of an asynchronous Adam")
+            for variable in variables:
+                slot_creator.create_slot_with_initializer(
+                    variable, unknown, variable.shape, tf.float32, slot_name
+                )
+        for name in ["beta1_power", "beta2_power"] * blocks:
+            tf.Variable(np.nan, trainable=False, name=name)
 
 
 class MetricCalls:
@@ -272,7 +297,8 @@ class Capture:
 
     def __call__(self, estimator: Any, train_spec: Any, eval_spec: Any) -> None:
         self.has_begun = True
-        self._objective = optimizers.optimize_loss = Objective()
+        self._objective = Objective(estimator.train_config.fine_tune_checkpoint)
+        optimizers.optimize_loss = self._objective
         with MetricCalls() as metric_calls:
             training = Phase(estimator, train_spec.input_fn, tf.estimator.ModeKeys.TRAIN)
             metric_calls.by_tensor.clear()

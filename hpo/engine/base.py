@@ -10,10 +10,11 @@ from hpo.engine.backend import backend
 from hpo.engine.batches import Segment
 from hpo.engine.feed import Feed
 from hpo.engine.ids import ID_OUT_OF_RANGE, explaining_id_errors
-from hpo.engine.loop import Loop
+from hpo.engine.loop import Loop, TrainState
 from hpo.engine.mode import Mode
 from hpo.engine.model import Model, Scoring
 from hpo.engine.tensors import Weights
+from hpo.engine.update import Hyperparameters
 from hpo.errors import InputError
 from hpo.job import Curve, Job, Outcome, Report
 from hpo.optim.plan import Plan
@@ -61,6 +62,11 @@ class BaseEngine:
             self._said_that_it_streams = True
             self._say("The run's batches do not fit in memory, so each trial reads them again.")
         return outcomes
+
+    def _start(
+        self, loop: Loop, seed: int, plans: Sequence[Plan]
+    ) -> tuple[TrainState, Hyperparameters]:
+        return loop.start(self.network.initial_weights(seed), plans)
 
     def _check(self, segment: Segment) -> None:
         """Is given each segment before it is trained on, and may refuse it."""
@@ -111,7 +117,7 @@ class BaseEngine:
         stops = self._stops(jobs[0].steps)
         plans = _padded_plans(jobs)
         loop = self._loop_for(plans[0], stacked=len(plans) > 1)
-        state, hyperparameters = loop.start(self.network.initial_weights(seed), plans)
+        state, hyperparameters = self._start(loop, seed, plans)
         curves: list[Curve] = [[] for _ in jobs]
         outcomes: dict[int, Outcome] = {}
         step = 0

@@ -28,6 +28,8 @@ class Update:
     """Whether weight decay is multiplied by the rate and reaches every row, named or not."""
     owns: tuple[str, ...] = EVERYTHING
     """The kinds of variable that it moves."""
+    optimizer: str = field(default="", compare=False)
+    """The schema's name for it. Two optimizers with the same maths keep separate checkpoints."""
 
 
 @dataclass(frozen=True)

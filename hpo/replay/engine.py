@@ -1,5 +1,6 @@
 """The engine over a captured EasyRec pipeline."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,11 +10,16 @@ import tensorflow as tf
 from hpo.easyrec.manifest import NotReplayableError
 from hpo.engine.backend import backend
 from hpo.engine.base import BaseEngine
+from hpo.engine.loop import Loop, TrainState
 from hpo.engine.mode import Mode
+from hpo.engine.update import Hyperparameters
+from hpo.job import Job, Outcome, Report
+from hpo.optim.plan import Plan
 from hpo.replay.feed import ReplayFeed
 from hpo.replay.graph import SPARSE_SEGMENT_OPS, Graph, inputs_of
 from hpo.replay.network import ReplayedNetwork
 from hpo.replay.recording import Recording
+from hpo.replay.resumed import ResumedOptimizers
 from hpo.replay.scoring import ReplayScorer
 from hpo.replay.verification import Difference, verified
 
@@ -27,7 +33,7 @@ _TRACING_ERRORS = (LookupError, TypeError, ValueError, NotImplementedError, tf.e
 
 
 class ReplayEngine(BaseEngine):
-    """Trains jobs on a recording.
+    """Trains jobs on a recording, one at a time.
 
     Args:
         recording: The captured pipeline.
@@ -52,7 +58,13 @@ class ReplayEngine(BaseEngine):
         network = ReplayedNetwork(recording, kinds_by_block)
         scorer = ReplayScorer(recording, network, batch_size)
         feed = ReplayFeed(recording.training, seed)
+        self._resumed = ResumedOptimizers(recording)
         super().__init__(network, feed, scorer, batch_size, Mode.PARTS, say)
+
+    def train(self, jobs: Sequence[Job], report: Report) -> list[Outcome]:
+        (job,) = jobs
+        assert job.plan
+        return super().train([dataclasses.replace(job, plan=self._resumed.plan(job.plan))], report)
 
     def verify(self) -> list[Difference]:
         """How far the replay lies from EasyRec. Raises `NotReplayableError` if that is too far."""
@@ -63,6 +75,12 @@ class ReplayEngine(BaseEngine):
                 raise
         self._use(Mode.PLAIN)
         return verified(self.recording, self.network, self.scorer)
+
+    def _start(
+        self, loop: Loop, seed: int, plans: Sequence[Plan]
+    ) -> tuple[TrainState, Hyperparameters]:
+        state, hyperparameters = super()._start(loop, seed, plans)
+        return self._resumed.state(state, plans[0]), hyperparameters
 
     def _use(self, mode: Mode) -> None:
         super()._use(mode)

@@ -54,12 +54,13 @@ class Pack:
         rows = sum(len(named_rows[variable.name]) for variable in self.variables)
         return (rows + 1, *self.key.row_shape)
 
-    def joined(self, values: Mapping[str, Tensor]) -> Tensor:
+    def joined(self, values: Mapping[str, Tensor], spare: float = 0) -> Tensor:
         """The pack of these values. Those of tables must hold the named rows only."""
         parts = [values[variable.name] for variable in self.variables]
         if self.key.row_shape is None:
             return tf.concat([tf.reshape(part, [-1]) for part in parts], axis=0)
-        return tf.concat([*parts, tf.zeros((1, *self.key.row_shape), self.key.dtype)], axis=0)
+        spare_row = np.full((1, *self.key.row_shape), spare, self.key.dtype)
+        return tf.concat([*parts, spare_row], axis=0)
 
     def split(self, array: Tensor) -> dict[str, Tensor]:
         """The variables in a flat pack, by name."""

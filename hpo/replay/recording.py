@@ -97,9 +97,11 @@ class Recording:
             packer.survey(is_named)
         named_rows = {name: np.flatnonzero(flags) for name, flags in is_named.items()}
         np.savez(self.folder / _NAMED_ROWS, allow_pickle=False, **named_rows)
-        for name, rows in named_rows.items():
-            path = self._variable_files[name]
-            np.save(path, np.load(path, mmap_mode="r")[rows])
+        for name, path in self._variable_files.items():
+            # An optimizer's slot is named after its variable.
+            rows = named_rows.get(name, named_rows.get(name.rpartition("/")[0]))
+            if rows is not None:
+                np.save(path, np.load(path, mmap_mode="r")[rows])
         outputs = list(manifest.metric.tensors.values())
         layouts = {phase: packer.write(named_rows, outputs) for phase, packer in packers.items()}
         (self.folder / _LAYOUTS).write_bytes(_LAYOUTS_BY_PHASE.dump_json(layouts))

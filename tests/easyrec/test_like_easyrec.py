@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from pipelines import EVERYTHING, write_rows
+from pipelines import EVERYTHING, TWO_BLOCKS, write_rows
 from support import EASYREC_PYTHON, needs_easyrec
 
 from hpo.engine import feed
@@ -22,16 +22,18 @@ STEPS = 32
 
 @pytest.fixture(scope="module")
 def started(tmp_path_factory):
+    return start(EVERYTHING, tmp_path_factory.mktemp("pipeline"))
+
+
+def start(text, folder):
     """A started trainer and a job, for a pipeline that goes on from a checkpoint."""
-    folder = tmp_path_factory.mktemp("pipeline")
     write_rows(folder)
     path = folder / "pipeline.config"
-    path.write_text(
-        EVERYTHING + 'train_config { num_steps: 1 } export_config { exporter_type: "none" }'
-    )
+    path.write_text(text + 'train_config { num_steps: 1 } export_config { exporter_type: "none" }')
     command = ["-m", "easy_rec.python.train_eval", "--pipeline_config_path", path]
-    subprocess.run([EASYREC_PYTHON, *command], cwd=folder, check=True, capture_output=True)
-    path.write_text(EVERYTHING + 'train_config { fine_tune_checkpoint: "mine/model.ckpt-1" }')
+    done = subprocess.run([EASYREC_PYTHON, *command], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-1000:]
+    path.write_text(text + 'train_config { fine_tune_checkpoint: "mine/model.ckpt-1" }')
 
     file = space_file_for(path, EASYREC_PYTHON)
     trainer = trainer_of(file, 0, print, Cache(folder / "captures" / "one", dict))
@@ -53,6 +55,14 @@ def test_the_final_metric_is_the_real_trainers(started):
     real = outcome_of(trainer, job, on_real_trainer=True)
     assert real.value > 0.6
     assert outcome_of(trainer, job).on_all_rows == pytest.approx(real.value, abs=3e-4)
+
+
+def test_each_block_moves_its_own_variables(tmp_path):
+    trainer, info, job = start(TWO_BLOCKS, tmp_path)
+    assert info.real_trainer.metric == "loss"
+    real = outcome_of(trainer, job, on_real_trainer=True)
+    assert real.value < 0.6
+    assert outcome_of(trainer, job).on_all_rows == pytest.approx(real.value, rel=1e-4)
 
 
 def test_a_seed_repeats_and_another_reorders_the_batches(started):
