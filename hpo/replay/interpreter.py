@@ -155,7 +155,7 @@ class Interpreter:
         def branch(attribute: str) -> Callable[[], list[Tensor]]:
             return lambda: self._call_inside(node.attr[attribute].func.name, arguments)
 
-        known = tf.get_static_value(condition)
+        known = _known_value(condition)
         if known is not None:
             return branch("then_branch" if known else "else_branch")()
         return list(tf.cond(condition, branch("then_branch"), branch("else_branch")))
@@ -195,6 +195,24 @@ class Interpreter:
             inputs = [values[name] for name in node.input if not name.startswith("^")]
             values.update(zip(_output_names(node), self._apply(node, inputs), strict=False))
         return [values[function.ret[result.name]] for result in function.signature.output_arg]
+
+
+def _known_value(tensor: Tensor) -> Any:
+    """The value of a condition on shapes, if those are fixed, and else None.
+
+    The branch that such a condition never takes may not even be valid for these shapes.
+    """
+    value = tf.get_static_value(tensor)
+    if value is not None or tensor.dtype.is_floating or not tensor.op.inputs:
+        return value
+    inputs = []
+    for operand in tensor.op.inputs:
+        inputs.append(_known_value(operand))
+        if inputs[-1] is None:
+            return None
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        outputs = _copy(tensor.op.node_def, [tf.constant(each) for each in inputs])
+        return session.run(outputs[tensor.value_index])
 
 
 def _definition_of(node: Node) -> Any:

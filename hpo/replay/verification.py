@@ -1,5 +1,6 @@
 """The check that a replay computes what EasyRec itself did, from the same weights and batch."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,9 +13,19 @@ from hpo.replay.recording import Recording
 from hpo.replay.scoring import ReplayScorer
 
 TOLERANCE = 1e-4
+"""How far the loss and the predictions may be off, as a share of their size."""
 GRADIENT_TOLERANCE = 1e-2
+"""Rounding can put an input of a ReLU on the other side of 0, which changes a row's gradient."""
 METRIC_TOLERANCE = 2e-3
-NEGLIGIBLE_GRADIENT = 1e-3
+"""Rounding can swap two predictions, or move one across a threshold."""
+
+SMALL_GRADIENT = 1e-3
+"""A gradient below this share of the norm of all is compared as if it had that size."""
+VANISHING_GRADIENT = 1e-4
+"""A gradient below this share is 0 but for rounding, which differs between any two programs.
+
+That is so for every bias that batch normalisation follows, since that subtracts the bias again.
+"""
 
 
 class Difference(NamedTuple):
@@ -60,9 +71,11 @@ def _in_training(
     yield Difference("the loss", _share(step.loss, theirs["loss"].sum()), TOLERANCE)
 
     gradients = list(_gradients(recording, step, theirs))
-    whole_norm = np.linalg.norm([np.linalg.norm(expected) for _, _, expected in gradients])
+    whole_norm = math.hypot(*(np.linalg.norm(expected) for _, _, expected in gradients))
     for name, ours, expected in gradients:
-        share = _share(ours, expected, least_size=NEGLIGIBLE_GRADIENT * float(whole_norm))
+        if all(np.linalg.norm(each) < VANISHING_GRADIENT * whole_norm for each in (ours, expected)):
+            continue
+        share = _share(ours, expected, least_size=SMALL_GRADIENT * whole_norm)
         yield Difference(f"the gradient of {name}", share, GRADIENT_TOLERANCE)
 
     state_packs = [pack for pack in recording.packs if pack.key.role == "state"]

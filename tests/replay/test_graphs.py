@@ -51,7 +51,11 @@ def conditional(x, weight):
 
 
 def by_shape(x, weight):
-    return tf.cond(tf.shape(x)[0] > 2, lambda: x[:2] * weight, lambda: tf.pad(x, [[0, 1], [0, 0]]))
+    """Pads or cuts to five rows, as EasyRec does with a sequence."""
+    y = x * weight
+    missing = 5 - tf.shape(y)[0]
+    padded, cut = lambda: tf.pad(y, [[0, missing], [0, 0]]), lambda: tf.slice(y, [0, 0], [5, -1])
+    return tf.cond(missing > 0, padded, cut)
 
 
 def loop(x, weight):
