@@ -3,22 +3,24 @@
 Usage: python benchmarks/easyrec_samples.py PYTHON CHECKOUT [NAME ...]
 
 PYTHON has EasyRec, and CHECKOUT is its repository. A sample replays if its capture passes the check
-that every study makes. One that does not is given to the real
+that every study makes. One whose capture fails is given to the real
 trainer, to show whether it runs here at all. It resumes from `results/easyrec_samples.jsonl`, and
 tries the named samples again.
 """
 
 import functools
+import gc
 import json
 import multiprocessing
 import os
+import random
 import re
 import subprocess
 import sys
 import tempfile
 import zlib
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 from hpo.config.document import Config
@@ -32,10 +34,14 @@ from hpo.trainers.capture import SCRIPT
 HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "results" / "easyrec_samples.jsonl"
 SAMPLES = ("samples/model_config/*.config", "examples/configs/*.config")
-TRAINED_ONE_IN = 8
+TRAINED_ONE_IN = 16
 """So many are also compiled with XLA and trained, short last batch included. That is slow."""
 FULL_BATCHES = 3
-SAMPLES_PER_PROCESS = 40
+SAMPLES_PER_PROCESS = 60
+
+
+class CaptureError(Exception):
+    """The capture ended in an exception, which may be EasyRec's own."""
 
 
 @functools.cache
@@ -67,6 +73,7 @@ def replayed(process, name, folder):
     from hpo.replay import engine as replay
     from hpo.replay import verification
 
+    gc.freeze()
     config = Config((folder / "pipeline.config").read_text(), "easyrec")
     is_trained = zlib.crc32(name.encode()) % TRAINED_ONE_IN == 0
     capture = folder / "capture"
@@ -82,10 +89,12 @@ def replayed(process, name, folder):
     }
     (folder / "request.json").write_text(json.dumps(request))
     if failure := failure_of(process, folder / "log", SCRIPT, folder / "request.json"):
-        raise NotReplayableError(failure)
+        raise CaptureError(failure)
     description = Description.model_validate_json((capture / "description.json").read_bytes())
-    if description.obstacle or description.error:
-        raise NotReplayableError(description.obstacle or description.error)
+    if description.error:
+        raise CaptureError(description.error)
+    if description.obstacle:
+        raise NotReplayableError(description.obstacle)
 
     kinds = [update.owns[0] for update in plan_of(config, 1000).updates]
     engine = replay.started_engine(capture, kinds, 128, 0, print, verifies=False)
@@ -121,8 +130,11 @@ def result_of(python, checkout, sample):
             return {"sample": name, "result": "not tried", "reason": failure}
         try:
             return {"sample": name, "result": "replays", **replayed(process, name, folder)}
+        except CaptureError as error:
+            reason = str(error)
         except Exception as error:
             reason = str(error) if isinstance(error, NotReplayableError) else repr(error)
+            return {"sample": name, "result": "falls back", "reason": reason[:200]}
         trainer = ["-m", "easy_rec.python.train_eval", "--pipeline_config_path"]
         no_export = ["--edit_config_json", '{"export_config.exporter_type": "none"}']
         config = folder / "pipeline.config"
@@ -142,9 +154,13 @@ def main():
     wanted = [
         each for each in samples if (each.stem in again if again else name_of(each) not in results)
     ]
+    # In this order, a count that is cut short is still of a fair sample.
+    random.Random(0).shuffle(wanted)
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(mp_context=context, max_tasks_per_child=SAMPLES_PER_PROCESS) as pool:
-        for row in pool.map(functools.partial(result_of, python, checkout), wanted):
+        futures = [pool.submit(result_of, python, checkout, sample) for sample in wanted]
+        for future in as_completed(futures):
+            row = future.result()
             print(row, flush=True)
             results[row["sample"]] = row
             RESULTS.write_text("".join(json.dumps(each) + "\n" for each in results.values()))

@@ -11,6 +11,7 @@ It imports nothing of opt-hpo. `hpo.easyrec.manifest` describes the files that i
 """
 
 import functools
+import gc
 import inspect
 import itertools
 import json
@@ -25,6 +26,8 @@ from typing import Any, Callable, Dict, Iterable, Iterator, List, Optional, Set,
 
 # Imports then resolve as under `python -m`: a checkout of EasyRec may be the working folder.
 sys.path[0] = str(Path.cwd())
+# Importing TensorFlow and building a graph make millions of objects, none of which is garbage.
+gc.disable()
 
 import easy_rec
 import numpy as np
@@ -307,6 +310,7 @@ class Capture:
         if self._request["obstacle"]:
             raise ObstacleError(self._request["obstacle"])
 
+        gc.enable()
         with training.graph.as_default():
             manifest = self._capture_training(training, self._limited(train_spec.max_steps))
         with evaluation.graph.as_default():
@@ -406,7 +410,7 @@ class Capture:
         objective = self._objective
         fetches = {"loss": objective.loss}
         for op in objective.cut.ops:
-            if op.type in RANDOM_OPS or op.type == "RandomShuffle":
+            if op.type in RANDOM_OPS or op.type in ("RandomUniformInt", "RandomShuffle"):
                 fetches["noise " + op.name] = op.outputs[0]
         for name, gradient in objective.gradients.items():
             if isinstance(gradient, tf.IndexedSlices):

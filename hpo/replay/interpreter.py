@@ -127,6 +127,9 @@ class Interpreter:
             if kind == "RandomUniform" and dtype == tf.float32:
                 return [noise.uniform(inputs[0], self._seed_of(node))]
             return [DISTRIBUTIONS[kind](inputs[0], self._seed_of(node), dtype=dtype)]
+        if kind == "RandomUniformInt":
+            shape, low, high = inputs
+            return [tf.random.stateless_uniform(shape, self._seed_of(node), low, high, low.dtype)]
         if kind == "RandomShuffle":
             keys = tf.random.stateless_uniform(tf.shape(inputs[0])[:1], self._seed_of(node))
             return [tf.stop_gradient(tf.gather(inputs[0], tf.argsort(keys)))]
@@ -134,6 +137,10 @@ class Interpreter:
             return [_reduce_padded(kind, *inputs)]
         if kind == "SegmentSum" and tf.get_static_value(inputs[1]) is not None:
             return [_sum_known_segments(inputs[0], tf.get_static_value(inputs[1]))]
+        if kind == "Slice":
+            # TensorFlow infers a wrong shape from a size that it knows only in part: it takes each
+            # unknown for a -1. Adding 0 hides those parts from it.
+            return _copy(node, [*inputs[:2], inputs[2] + 0])
         return _copy(node, inputs)
 
     def _seed_of(self, node: Node) -> Tensor:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import json
 import os
 import re
@@ -121,8 +122,9 @@ class ReplayTrainer(Trainer):
             if description is None:
                 say("EasyRec builds the model and reads the data. That is done once, and kept.")
                 capturing = background.submit(self.capture.make, self.folder)
-            # TensorFlow is imported meanwhile.
+            # TensorFlow is imported meanwhile. The collector need not scan its objects again.
             gpu = prepare_device(say)
+            gc.freeze()
             description = description or capturing.result()
             self._require_metric(description)
             description.obstacle = description.obstacle or self._start_engine(description, is_new)

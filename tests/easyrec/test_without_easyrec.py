@@ -40,7 +40,7 @@ def test_the_capture_script_suits_an_old_python_and_needs_nothing_of_ours():
     tree = ast.parse(SCRIPT.read_text(), feature_version=(3, 6))
     modules = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
     modules |= {node.names[0].name for node in ast.walk(tree) if isinstance(node, ast.Import)}
-    standard = "functools inspect itertools json os pathlib re runpy shutil sys traceback typing"
+    standard = "functools gc inspect itertools json os pathlib re runpy shutil sys traceback typing"
     others = {module.partition(".")[0] for module in modules} - set(standard.split())
     assert others == {"easy_rec", "numpy", "tensorflow"}
 

@@ -58,6 +58,12 @@ def by_shape(x, weight):
     return tf.cond(missing > 0, padded, cut)
 
 
+def positions(x, weight):
+    """Takes a row of a table for each row of a batch whose length is not fixed."""
+    y = tf.boolean_mask(x, x[:, 0] > 0) * weight
+    return y + tf.slice(tf.tile([weight], [8, 1]), [0, 0], [tf.shape(y)[0], -1])
+
+
 def loop(x, weight):
     return tf.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, y * weight), (0, x))[1]
 
@@ -66,7 +72,7 @@ def function(x, weight):
     return tf.function(lambda y: tf.add_n(tf.split(y * weight, 2, axis=1)))(x)
 
 
-@pytest.mark.parametrize("model", [conditional, by_shape, loop, function])
+@pytest.mark.parametrize("model", [conditional, by_shape, positions, loop, function])
 def test_control_flow_keeps_its_result_and_its_gradient(model, tmp_path):
     weight = tf.Variable(WEIGHT)
     with tf.GradientTape() as tape:
