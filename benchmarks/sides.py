@@ -61,17 +61,17 @@ def lines_of(command, clock):
     return rows
 
 
-def rival(name, variant, seed, trials=60):
+def rival(name, variant, seed, trials=60, script="rival.py", processes=CORES):
     """One study by the rival: its time and its trials, in the order in which they finished."""
     with (
         tempfile.TemporaryDirectory() as folder,
         Stopwatch() as clock,
-        ThreadPoolExecutor() as pool,
+        ThreadPoolExecutor(processes) as pool,
     ):
-        script = [sys.executable, str(HERE / "rival.py"), name, variant, str(seed)]
-        workers = 1 if variant == "hyperband" else CORES
+        start = [sys.executable, str(HERE / script), name, variant, str(seed)]
+        workers = 1 if variant == "hyperband" else processes
         journal = f"{folder}/log"
-        commands = [[*script, str(worker), journal, str(trials)] for worker in range(workers)]
+        commands = [[*start, str(worker), journal, str(trials)] for worker in range(workers)]
         rows = []
         for rows_of_a_worker in pool.map(lambda command: lines_of(command, clock), commands):
             rows += rows_of_a_worker
