@@ -11,7 +11,7 @@ from hpo.engine import jax_gradient
 from hpo.engine.tensors import Gradient, Tensor
 
 NAME = f"JAX {jax.__version__}"
-INSTALL_GPU = 'pip install "jax[cuda12]"'
+INSTALL_GPU = 'pip install "jax[cuda13]"'
 HAS_PLAIN_GRAPHS = False
 """Whether a traced function can run without XLA."""
 
