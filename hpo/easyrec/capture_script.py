@@ -495,7 +495,7 @@ def main() -> None:
     # Conditionals are then single operations on TensorFlow 1.15 too.
     if hasattr(tf, "enable_control_flow_v2"):
         tf.enable_control_flow_v2()
-    model_dir = Path(request["folder"], "model")
+    model_dir = Path(request["config"]).with_name("captured-model")
     sys.argv[1:] = ["--pipeline_config_path", request["config"], "--model_dir", str(model_dir)]
     try:
         runpy.run_module("easy_rec.python.train_eval", run_name="__main__")

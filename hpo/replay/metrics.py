@@ -4,6 +4,7 @@ Each takes *columns*, which have one value for each row. A capture checks the re
 EasyRec's own.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -36,7 +37,7 @@ class Metric(NamedTuple):
 
 def metric_of(call: MetricCall) -> Metric:
     """The metric that EasyRec computes by this call."""
-    known_arguments = {"labels", "label", "predictions", "values"}
+    known_arguments = {"labels", "label", "predictions", "values", "weights"}
     known_arguments |= {"num_thresholds", "reduction", "k", "name"}
     unknown = sorted({*call.tensors, *call.options} - known_arguments)
     if unknown:
@@ -46,16 +47,17 @@ def metric_of(call: MetricCall) -> Metric:
 
 def _scores(arguments: Columns, options: Options) -> Columns:
     labels = arguments["labels"] if "labels" in arguments else arguments["label"]
-    return {"labels": labels.ravel() != 0, "scores": arguments["predictions"].ravel()}
+    columns = {"labels": labels.ravel() != 0, "scores": arguments["predictions"].ravel()}
+    return _weighted(columns, arguments)
 
 
 def _values(arguments: Columns, options: Options) -> Columns:
-    return {"values": arguments["values"].ravel()}
+    return _weighted({"values": arguments["values"].ravel()}, arguments)
 
 
 def _errors(arguments: Columns, options: Options) -> Columns:
     errors = arguments["predictions"].ravel().astype("float64") - arguments["labels"].ravel()
-    return {"values": errors}
+    return _weighted({"values": errors}, arguments)
 
 
 def _hits_in_top_k(arguments: Columns, options: Options) -> Columns:
@@ -64,21 +66,47 @@ def _hits_in_top_k(arguments: Columns, options: Options) -> Columns:
     own_scores = np.take_along_axis(scores, labels, axis=1)
     is_earlier = np.arange(scores.shape[1]) < labels
     is_better = (scores > own_scores) | ((scores == own_scores) & is_earlier)
-    return {"values": is_better.sum(axis=1) < options["k"]}
+    return _weighted({"values": is_better.sum(axis=1) < options["k"]}, arguments)
 
 
-def _mean(values: np.ndarray) -> float:
-    return float(values.mean(dtype="float64")) if len(values) else 0.0
+def _weighted(columns: Columns, arguments: Columns) -> Columns:
+    """The columns with the weight of each row. One weight for all rows would cancel out."""
+    length = len(next(iter(columns.values())))
+    weights = np.ravel(arguments.get("weights", 1.0)).astype("float64")
+    return {**columns, "weights": np.broadcast_to(weights, length)}
+
+
+def _mean(values: np.ndarray, weights: np.ndarray) -> float:
+    return float(np.average(values, weights=weights)) if weights.any() else 0.0
+
+
+def _mean_of(term: Callable[[np.ndarray], np.ndarray]) -> Callable[[Columns, Options], float]:
+    """The metric that is the mean of a term of each row's value."""
+    return lambda columns, _: _mean(term(columns["values"]), columns["weights"])
+
+
+def _root_mean_square(columns: Columns, options: Options) -> float:
+    return math.sqrt(_mean(np.square(columns["values"]), columns["weights"]))
+
+
+def _precision(columns: Columns, options: Options) -> float:
+    return _mean(columns["labels"], columns["weights"] * (columns["scores"] != 0))
+
+
+def _recall(columns: Columns, options: Options) -> float:
+    return _mean(columns["scores"] != 0, columns["weights"] * columns["labels"])
 
 
 def _counts_above_thresholds(columns: Columns, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """How many positive rows, and how many negative ones, score above each threshold."""
+    """The weight of the positive rows, and of the negative ones, above each threshold."""
     thresholds = np.linspace(0, 1, count)
     thresholds[[0, -1]] = -THRESHOLD_MARGIN, 1 + THRESHOLD_MARGIN
     thresholds_passed = np.searchsorted(thresholds.astype("float32"), columns["scores"], "left")
 
     def above(is_counted: np.ndarray) -> np.ndarray:
-        histogram = np.bincount(thresholds_passed[is_counted], minlength=count + 1)
+        histogram = np.bincount(
+            thresholds_passed, columns["weights"] * is_counted, minlength=count + 1
+        )
         return np.asarray(histogram.sum() - np.cumsum(histogram)[:-1])
 
     return above(columns["labels"]), above(~columns["labels"])
@@ -89,8 +117,8 @@ def _auc(columns: Columns, options: Options) -> float:
     hits, false_alarms = _counts_above_thresholds(
         columns, options.get("num_thresholds", THRESHOLDS)
     )
-    positives = columns["labels"].sum()
-    negatives = len(columns["labels"]) - positives
+    positives = columns["weights"][columns["labels"]].sum()
+    negatives = columns["weights"].sum() - positives
     hit_rates = (hits + RATE_EPSILON) / (positives + RATE_EPSILON)
     false_alarm_rates = false_alarms / (negatives + RATE_EPSILON)
     return float(-np.trapezoid(hit_rates, false_alarm_rates))
@@ -136,13 +164,13 @@ _METRICS = {
     "max_f1": Metric(_scores, _max_f1),
     "gauc": Metric(_scores, _grouped_auc),
     "session_auc": Metric(_scores, _grouped_auc),
-    "precision": Metric(_scores, lambda rows, _: _mean(rows["labels"][rows["scores"] != 0])),
-    "recall": Metric(_scores, lambda rows, _: _mean(rows["scores"][rows["labels"]] != 0)),
-    "recall_at_k": Metric(_hits_in_top_k, lambda rows, _: _mean(rows["values"])),
-    "mean": Metric(_values, lambda rows, _: _mean(rows["values"])),
-    "accuracy": Metric(_errors, lambda rows, _: _mean(rows["values"] == 0)),
-    "mean_absolute_error": Metric(_errors, lambda rows, _: _mean(np.abs(rows["values"]))),
-    "mean_squared_error": Metric(_errors, lambda rows, _: _mean(rows["values"] ** 2)),
-    "root_mean_squared_error": Metric(_errors, lambda rows, _: _mean(rows["values"] ** 2) ** 0.5),
+    "precision": Metric(_scores, _precision),
+    "recall": Metric(_scores, _recall),
+    "recall_at_k": Metric(_hits_in_top_k, _mean_of(np.asarray)),
+    "mean": Metric(_values, _mean_of(np.asarray)),
+    "accuracy": Metric(_errors, _mean_of(np.logical_not)),
+    "mean_absolute_error": Metric(_errors, _mean_of(np.abs)),
+    "mean_squared_error": Metric(_errors, _mean_of(np.square)),
+    "root_mean_squared_error": Metric(_errors, _root_mean_square),
 }
 """By the name of the function that EasyRec calls."""

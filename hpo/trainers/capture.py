@@ -16,7 +16,7 @@ from hpo.easyrec.manifest import Description
 from hpo.errors import InputError, RunError
 from hpo.files import tail
 from hpo.job import LOG
-from hpo.trainers import endings
+from hpo.trainers import endings, trial_folder
 from hpo.trainers.logs import Log
 from hpo.trainers.running_command import RunningCommand
 from hpo.trainers.secrets import Masker
@@ -84,8 +84,9 @@ class Capture:
         """Runs the capture script. It is not kept for another run until it is sealed."""
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir(mode=0o700)
-        config = self.folder / "pipeline.config"
-        config.write_bytes(self.pipeline.removeprefix("\ufeff").encode())
+        # As for a trial, whatever EasyRec would write or publish is redirected or removed.
+        scratch = self.folder / "scratch"
+        config, _ = trial_folder.with_config(scratch, self.pipeline, "pipeline.config")
         request = self.folder / "request.json"
         places = {"folder": str(self.folder), "config": str(config)}
         request.write_text(json.dumps(places | self._options()))
@@ -97,8 +98,7 @@ class Capture:
             log.write(command.read())
             log.close()
             status = command.status
-        config.unlink()
-        shutil.rmtree(self.folder / "model", ignore_errors=True)
+        shutil.rmtree(scratch)
         return self._description(status)
 
     def seal(self, description: Description) -> None:

@@ -88,6 +88,16 @@ def test_an_easyrec_that_cannot_start_shows_its_own_error():
     assert "no libfoo" in cli("run", "clicks.config", status=2).stderr
 
 
+def test_a_capture_publishes_nothing_and_spares_the_users_model(write):
+    program("bin/python", '[ "$1" = -c ] || { /bin/cat "${2%/*}"/*/pipeline.config > seen; }')
+    write("clicks.config", SIMPLE + 'train_config { incr_save_config { kafka { topic: "live" } } }')
+    cli("run", "clicks.config", status=2)
+    seen = Path("seen").read_text()
+    assert "model_config" in seen
+    assert "live" not in seen
+    assert '"mine"' not in seen
+
+
 def test_paths_start_from_the_working_folder_or_else_from_the_configs(tmp_path, write):
     Path("configs").mkdir()
     assert space_file_for(write("configs/a.config", SIMPLE)).folder == tmp_path

@@ -39,13 +39,14 @@ def ours(function, tensors, keys=None, **options):
         ("root_mean_squared_error", SCORES[::-1], SCORES, {}),
     ],
 )
-def test_a_metric_is_tensorflows(function, labels, predictions, options):
+@pytest.mark.parametrize("weights", [{}, {"weights": np.float32(CLASSES / 2)}])
+def test_a_metric_is_tensorflows(function, labels, predictions, options, weights):
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         theirs = getattr(tf.compat.v1.metrics, function)
-        _, update = theirs(tf.constant(labels), tf.constant(predictions), **options)
+        _, update = theirs(tf.constant(labels), tf.constant(predictions), **options, **weights)
         session.run(tf.compat.v1.local_variables_initializer())
         expected = session.run(update)
-    value = ours(function, {"labels": labels, "predictions": predictions}, **options)
+    value = ours(function, {"labels": labels, "predictions": predictions, **weights}, **options)
     assert value == pytest.approx(expected, abs=1e-6)
 
 
@@ -68,5 +69,5 @@ def test_max_f1_is_the_best_over_thresholds():
 
 
 def test_a_metric_with_an_unknown_argument_is_not_guessed_at():
-    with pytest.raises(NotReplayableError, match="computed with weights"):
-        ours("auc", {"labels": LABELS, "predictions": SCORES, "weights": SCORES})
+    with pytest.raises(NotReplayableError, match="computed with curve"):
+        ours("auc", {"labels": LABELS, "predictions": SCORES}, curve="PR")
