@@ -4,20 +4,24 @@ Usage: python benchmarks/easyrec.py PART PYTHON PIPELINE ...
 
     race       how much sooner opt-hpo reaches the rival's winner, and its trials a second
     agreement  how far the engine's final AUC lies from the real trainer's, on the rival's configs
+    profile    the time of a step under XLA and in a plain graph
 
 PYTHON has EasyRec. Each pipeline is run from its own folder. It resumes from
 `results/easyrec.jsonl`: delete that first on another machine.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import random
 import statistics
 import subprocess
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import easyrec_rival
 import numpy as np
@@ -25,6 +29,7 @@ from scipy.stats import spearmanr
 from sides import CORES, HERE, RUN, Stopwatch
 
 from hpo.config.document import Config
+from hpo.engine.mode import Mode
 from hpo.execute.process import engine_environment
 from hpo.job import Job
 from hpo.optim.lowering import plan_of
@@ -36,6 +41,7 @@ RESULTS = HERE / "results" / "easyrec.jsonl"
 BUDGETS = (10, 25, 60)
 """The numbers of trials that opt-hpo is given. The last is the rival's."""
 JUDGING_RUNS = 2
+PROFILED_STEPS = 300
 SAMPLED_CONFIGS = 20
 REPEATED_CONFIGS = 6
 """So many of the sampled configs run a second time on the real trainer."""
@@ -102,16 +108,57 @@ def race(python, path):
     }
 
 
-def engine_aucs(python, path, optimizers):
-    """For each optimizer, the engine's AUC on all evaluation rows under two seeds."""
+@contextlib.contextmanager
+def started_trainer(python, path):
+    """The trainer that a study would use, started in this process, and the run's length."""
     file = space_file_for(path, python)
     with tempfile.TemporaryDirectory() as folder:
         trainer = trainer_of(file, 0, print, Cache(Path(folder, "capture"), dict))
-        os.environ.update(engine_environment(fills_machine=True))
-        steps = trainer.start(lambda _: None).real_trainer.steps
+        with mock.patch.dict(os.environ, engine_environment(fills_machine=True)):
+            yield trainer, trainer.start(lambda _: None).real_trainer.steps
+
+
+def step_profile(python, path):
+    """Milliseconds a step of the baseline, with a trial on each core, and what it trains."""
+    with started_trainer(python, path) as (trainer, steps), ThreadPoolExecutor(CORES) as pool:
+        engine, recording = trainer._engine, trainer._engine.recording
+        config = Config(path.read_text(), "easyrec")
+        job = Job("", "", plan_of(config, steps), min(steps, PROFILED_STEPS), 0, Path())
+
+        def milliseconds(mode):
+            if engine.mode is not mode:
+                engine._use(mode)
+            engine.train([job], lambda *_: None)
+            began = time.perf_counter()
+            list(pool.map(lambda _: engine.train([job], lambda *_: None), range(CORES)))
+            return round(1000 * (time.perf_counter() - began) / job.steps, 1)
+
+        trained = [
+            each
+            for pack in recording.packs
+            if pack.key.role == "trained"
+            for each in pack.variables
+        ]
+        return {
+            "XLA": milliseconds(Mode.PARTS),
+            "plain": milliseconds(Mode.PLAIN),
+            "table rows": sum(each.shape[0] for each in trained if each.has_sparse_gradient),
+            "rows kept": sum(map(len, recording.named_rows.values())),
+            "variables": len(trained),
+            "arrays": len(engine.network.variables),
+        }
+
+
+def profile(python, path):
+    return measured(path, "profile", lambda: step_profile(python, path))
+
+
+def engine_aucs(python, path, optimizers):
+    """For each optimizer, the engine's AUC on all evaluation rows under two seeds."""
+    with started_trainer(python, path) as (trainer, steps):
 
         def aucs(optimizer):
-            config = Config(easyrec_rival.with_optimizer(file.config.text, optimizer), "easyrec")
+            config = Config(easyrec_rival.with_optimizer(path.read_text(), optimizer), "easyrec")
             plan = plan_of(config, steps)
             jobs = [Job("", "", plan, steps, seed, Path(), holdout=True) for seed in (0, 1)]
             return [trainer.run([job], lambda *_: None)[0].on_all_rows for job in jobs]
@@ -147,12 +194,14 @@ def agreement(python, path):
     }
 
 
+PARTS = {"race": race, "agreement": agreement, "profile": profile}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("part", choices=["race", "agreement"])
+    parser.add_argument("part", choices=PARTS)
     parser.add_argument("python")
     parser.add_argument("pipelines", nargs="+", type=Path)
     arguments = parser.parse_args()
-    part = race if arguments.part == "race" else agreement
+    part = PARTS[arguments.part]
     for pipeline in arguments.pipelines:
         print(pipeline.stem, part(arguments.python, pipeline.resolve()), flush=True)

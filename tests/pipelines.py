@@ -111,6 +111,8 @@ train_config {
       weight_decay: 0.01
     }
   }
+  # A run that ends with its data may decay its weights once more, in the step that finds the end.
+  num_steps: 32
 }
 data_config { shuffle: false }
 export_config { best_exporter_metric: "loss" metric_bigger: false }

@@ -81,5 +81,5 @@ if __name__ == "__main__":
     nodes.remove_node(second, allow_graceful=False)
     Path("lost").touch()
     said = {"function": study.communicate()[1]}
-    said |= {name: run(f"project/{name}.yaml").communicate()[1] for name in ("command", "data")}
+    said |= {name: run(f"project/{name}.yaml").communicate()[1] for name in sys.argv[1:]}
     Path("said.json").write_text(json.dumps(said))

@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from pipelines import SIMPLE, write_rows
+from support import EASYREC_PYTHON
 
 import hpo
 
@@ -45,12 +47,17 @@ def test_every_runner_on_two_nodes_that_join_and_leave(write, tmp_path):
         "command": ("{command: [./train.sh, '{python}', train.py, '{config}']}", 2),
         "data": ("{data: rows.csv, label: y, stack: 1}", 1),
     }
+    if Path(EASYREC_PYTHON).exists():
+        write_rows(tmp_path / "project")
+        write("project/clicks.config", SIMPLE.replace("num_steps: 1000", "num_steps: 5"))
+        trains["easyrec"] = (f"{{easyrec: {EASYREC_PYTHON}}}\nconfig: clicks.config", 1)
     for name, (train, trials) in trains.items():
         write(
             f"project/{name}.yaml",
             f"steps: 5\nsampler: random\nconfirm: false\ntrials: {trials}\ntrain: {train}",
         )
-    subprocess.run([*NAMESPACE, sys.executable, SCRIPT], check=True, timeout=400)
+    others = [name for name in trains if name != "function"]
+    subprocess.run([*NAMESPACE, sys.executable, SCRIPT, *others], check=True, timeout=400)
     said = json.loads(Path("said.json").read_text())
     for name, (_, trials) in trains.items():
         assert Path(f"studies/{name}/summary.json").exists(), said[name]
@@ -61,6 +68,8 @@ def test_every_runner_on_two_nodes_that_join_and_leave(write, tmp_path):
     logs = [log.read_text().split() for log in Path("studies/function/trials").glob("*/log.txt")]
     assert {tuple(log[:3]) for log in logs} == {("head", "gpu", "0"), ("second", "gpu", "0")}
     assert not any(log[-1].startswith(str(tmp_path / "project")) for log in logs)
+    if "easyrec" in trains:
+        assert "Saving dict" in Path("studies/easyrec/trials/0-real/log.txt").read_text()
     assert "node is gone" in said["function"]
 
 
