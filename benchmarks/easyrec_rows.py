@@ -120,8 +120,9 @@ def write_rtp(path, rows, data):
 def write_tfrecords(path, rows, data):
     def feature(value):
         if isinstance(value, str):
-            return {"bytes_list": {"value": [value.encode()]}}
-        return {"int64_list" if isinstance(value, int) else "float_list": {"value": [value]}}
+            return tf.train.Feature(bytes_list={"value": [value.encode()]})
+        kind = "int64_list" if isinstance(value, int) else "float_list"
+        return tf.train.Feature(**{kind: {"value": [value]}})
 
     with tf.io.TFRecordWriter(str(path), data.data_compression_type) as writer:
         for row in rows:

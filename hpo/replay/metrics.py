@@ -61,12 +61,25 @@ def _errors(arguments: Columns, options: Options) -> Columns:
 
 
 def _hits_in_top_k(arguments: Columns, options: Options) -> Columns:
-    """Whether each row's label is among its `k` best classes. Of equals, the first is better."""
-    scores, labels = arguments["predictions"], arguments["labels"].reshape(-1, 1)
-    own_scores = np.take_along_axis(scores, labels, axis=1)
-    is_earlier = np.arange(scores.shape[1]) < labels
-    is_better = (scores > own_scores) | ((scores == own_scores) & is_earlier)
-    return _weighted({"values": is_better.sum(axis=1) < options["k"]}, arguments)
+    """The share of each row's labels that are among its `k` best classes.
+
+    Of classes with equal scores, the first is the better. A row weighs as much as it has labels.
+    """
+    scores = arguments["predictions"]
+    classes = np.arange(scores.shape[1])
+    labels = np.sort(arguments["labels"].reshape(len(scores), -1), axis=1)
+    is_distinct = np.diff(labels, axis=1, prepend=labels[:, :1] - 1) != 0
+    # A label that is no class counts as missed.
+    may_hit = is_distinct & np.isin(labels, classes)
+    hits = np.zeros(len(scores))
+    for position in range(labels.shape[1]):
+        label = labels[:, [position]].clip(0, classes[-1])
+        own_scores = np.take_along_axis(scores, label, axis=1)
+        is_better = (scores > own_scores) | ((scores == own_scores) & (classes < label))
+        hits += may_hit[:, position] & (is_better.sum(axis=1) < options["k"])
+    label_counts = is_distinct.sum(axis=1)
+    columns = _weighted({"values": hits / label_counts}, arguments)
+    return {**columns, "weights": columns["weights"] * label_counts}
 
 
 def _weighted(columns: Columns, arguments: Columns) -> Columns:

@@ -163,12 +163,12 @@ class ReplayedNetwork:
         ]
         return Step(tf.reduce_sum(loss), gradients, state)
 
-    def metric_arguments(self, weights: Weights, batch: Row, is_regular: bool) -> dict[str, Tensor]:
+    def metric_arguments(self, weights: Weights, batch: Row) -> dict[str, Tensor]:
         """Traces the model for evaluation. It gives what the metric takes, such as predictions."""
         phase = self._recording.evaluation
         *packs, seed = [*weights.trainable, *weights.non_trainable]
         arrays = self._looked_up(phase, packs, batch)
-        interpreter, given = self._prepared(phase, arrays, batch, seed, is_regular)
+        interpreter, given = self._prepared(phase, arrays, batch, seed, is_regular=False)
         tensors = self._recording.manifest.metric.tensors
         return dict(zip(tensors, interpreter.run(list(tensors.values()), given), strict=True))
 

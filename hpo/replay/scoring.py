@@ -4,7 +4,6 @@ Half of the rows are for the search, and only the verdict sees the others. Where
 computed for each user or session, all rows of one stay in the same half, and in the same group.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -31,9 +30,7 @@ class ReplayScorer:
         self._phase = recording.evaluation
         self._call = recording.manifest.metric
         self._metric = metric_of(self._call)
-        self._predict = tf.function(
-            functools.partial(network.metric_arguments, is_regular=False), autograph=False
-        )
+        self._predict = tf.function(network.metric_arguments, autograph=False)
         self._all_batches = range(self._phase.layout.batches)
         first_weights = network.first_weights()
         by_batch = [self._columns_of(first_weights, index) for index in self._all_batches]

@@ -34,6 +34,7 @@ def ours(function, tensors, keys=None, **options):
         ("precision", LABELS, SCORES > 0.6, {}),
         ("recall", LABELS, SCORES > 0.6, {}),
         ("recall_at_k", CLASSES, LOGITS, {"k": 2}),
+        ("recall_at_k", RNG.integers(-1, 7, (500, 3)), LOGITS, {"k": 2}),
         ("mean_absolute_error", SCORES[::-1], SCORES, {}),
         ("mean_squared_error", SCORES[::-1], SCORES, {}),
         ("root_mean_squared_error", SCORES[::-1], SCORES, {}),
