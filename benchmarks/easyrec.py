@@ -140,7 +140,7 @@ def step_profile(python, path):
             for each in pack.variables
         ]
         return {
-            "XLA": milliseconds(Mode.PARTS),
+            "XLA": milliseconds(Mode.STEP),
             "plain": milliseconds(Mode.PLAIN),
             "table rows": sum(each.shape[0] for each in trained if each.has_sparse_gradient),
             "rows kept": sum(map(len, recording.named_rows.values())),

@@ -94,11 +94,13 @@ class BaseEngine:
 
     def _loop_for(self, plan: Plan, stacked: bool) -> Loop:
         key = (plan.structure, stacked)
-        any_shape = not self.feed.fixed_shapes
         with self._lock:
             if key not in self._loops:
-                self._loops[key] = Loop(self.network, plan, self.mode, stacked, any_shape)
+                self._loops[key] = self._new_loop(plan, stacked)
             return self._loops[key]
+
+    def _new_loop(self, plan: Plan, stacked: bool) -> Loop:
+        return Loop(self.network, plan, self.mode, stacked, any_shape=not self.feed.fixed_shapes)
 
     def _stops(self, steps: int) -> tuple[int, ...]:
         """The evenly spaced steps at which a run's curve is scored. The last one ends the run.

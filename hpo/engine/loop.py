@@ -14,7 +14,7 @@ from hpo.engine.backend import backend
 from hpo.engine.batches import Batch, Segment
 from hpo.engine.loss_scale import LossScale
 from hpo.engine.mode import Mode
-from hpo.engine.model import Model
+from hpo.engine.model import BackwardPass, Model
 from hpo.engine.rules import VariableState
 from hpo.engine.tensors import Gradient, SparseGradient, Tensor, Weights, values_of
 from hpo.engine.update import Hyperparameters, Updater
@@ -71,9 +71,6 @@ class Loop:
         self._stacked = stacked
         self._variables = network.variables
         self._updater = Updater(plan, network.kinds, network.multiplied)
-        self._update = self._updater.step
-        if mode is Mode.PARTS:
-            self._update = backend.compiled(self._updater.step, xla=True)
         self._step = self._step_all_trials
         if mode is Mode.STEP:
             self._step = backend.compiled(self._step_all_trials, xla=True)
@@ -197,7 +194,7 @@ class Loop:
             else:
                 step_rates = rates[step]
             count = ops.cast(span[0] + step + 1, "float32")
-            state = _rescale_moments_if_due(state)
+            state = rescale_moments_if_due(state)
             return step + 1, self._step(state, hyperparameters, step_rates, batch, count)
 
         first_step = ops.zeros((), "int32")
@@ -243,14 +240,12 @@ class Loop:
         weights = self._unflattened(_weights_in(state))
         result = self._network.gradient(weights, batch, scale)
 
-        gradients = [result.dense.get(index) for index in range(len(self._variables))]
+        gradients = self._gradients_in(result)
         saw_id_out_of_range = state.saw_id_out_of_range
-        for index, (ids, values) in result.sparse.items():
-            table_rows = self._variables[index].shape[0]
-            gradients[index] = SparseGradient(ids, values, table_rows)
-            saw_id_out_of_range |= ops.max(ids) >= table_rows
+        for index, (ids, _) in result.sparse.items():
+            saw_id_out_of_range |= ops.max(ids) >= self._variables[index].shape[0]
 
-        trainable, table_states = self._update(
+        trainable, table_states = self._updater.step(
             state.trainable,
             gradients,
             hyperparameters,
@@ -271,6 +266,13 @@ class Loop:
         if state.loss_scale:
             return self._undo_on_overflow(state, new_state, gradients)
         return new_state
+
+    def _gradients_in(self, result: BackwardPass) -> list[Gradient]:
+        """The gradient of each trainable variable."""
+        gradients = [result.dense.get(index) for index in range(len(self._variables))]
+        for index, (ids, values) in result.sparse.items():
+            gradients[index] = SparseGradient(ids, values, self._variables[index].shape[0])
+        return gradients
 
     def _constrained(self, states: list[VariableState]) -> list[VariableState]:
         """The states after each variable's Keras constraint, if it has one."""
@@ -305,7 +307,7 @@ def _weights_in(state: TrainState) -> Weights:
     return Weights([weight for weight, *_ in state.trainable], state.non_trainable)
 
 
-def _rescale_moments_if_due(state: TrainState) -> TrainState:
+def rescale_moments_if_due(state: TrainState) -> TrainState:
     """Once any scale of Adam's moments is too small, multiplies each scale into its moment."""
     indices = [index for index, table in state.table_states.items() if table.moment_scales]
     if not indices:

@@ -8,6 +8,4 @@ class Mode(enum.Enum):
 
     LOOP = "the whole loop in XLA"
     STEP = "each step in XLA"
-    PARTS = "the gradient and the update in XLA, each by itself"
-    """A large model is then compiled once, and not again for each update rule."""
     PLAIN = "a plain graph"

@@ -28,7 +28,7 @@ class TableState(NamedTuple):
     """What a loop keeps beside a table, so that a step need not write all of its rows."""
 
     batch_positions: Tensor
-    """Scratch space with an int32 for each row: where in a batch its id last appeared."""
+    """Scratch space with an integer for each row: where in a batch its id last appeared."""
     moment_scales: tuple[Tensor, ...] = ()
     """For `VariableUpdate.scaled_adam`, the factor from each stored moment to the true one."""
 
@@ -157,8 +157,9 @@ def _repeat_summer(
     id_count = ops.shape(gradient.ids)[0]
     # Every repeat writes its position to the row of its id, and whichever writes last stands for
     # them all. That finds the repeats with no sort.
+    positions = ops.arange(id_count, dtype=table_state.batch_positions.dtype)
     batch_positions = ops.scatter_update(
-        table_state.batch_positions, gradient.ids[:, None], ops.arange(id_count, dtype="int32")
+        table_state.batch_positions, gradient.ids[:, None], positions
     )
     representatives = ops.take(batch_positions, gradient.ids, axis=0)
 

@@ -17,6 +17,7 @@ from hpo.job import Job, Outcome, Report
 from hpo.optim.plan import Plan
 from hpo.replay.feed import ReplayFeed
 from hpo.replay.graph import SPARSE_SEGMENT_OPS, Graph, inputs_of
+from hpo.replay.loop import InPlaceLoop, in_variables
 from hpo.replay.network import ReplayedNetwork
 from hpo.replay.recording import Recording
 from hpo.replay.resumed import ResumedOptimizers
@@ -59,7 +60,7 @@ class ReplayEngine(BaseEngine):
         scorer = ReplayScorer(recording, network, batch_size)
         feed = ReplayFeed(recording.training, seed)
         self._resumed = ResumedOptimizers(recording)
-        super().__init__(network, feed, scorer, batch_size, Mode.PARTS, say)
+        super().__init__(network, feed, scorer, batch_size, Mode.STEP, say)
 
     def train(self, jobs: Sequence[Job], report: Report) -> list[Outcome]:
         (job,) = jobs
@@ -80,11 +81,14 @@ class ReplayEngine(BaseEngine):
         self, loop: Loop, seed: int, plans: Sequence[Plan]
     ) -> tuple[TrainState, Hyperparameters]:
         state, hyperparameters = super()._start(loop, seed, plans)
-        return self._resumed.state(state, plans[0]), hyperparameters
+        return in_variables(self._resumed.state(state, plans[0])), hyperparameters
+
+    def _new_loop(self, plan: Plan, stacked: bool) -> Loop:
+        return InPlaceLoop(self.network, plan)
 
     def _use(self, mode: Mode) -> None:
         super()._use(mode)
-        self.network.use_xla(mode is Mode.PARTS and _suits_xla(self.recording.training.graph))
+        self.network.use_xla(mode is Mode.STEP and _suits_xla(self.recording.training.graph))
 
 
 def started_engine(

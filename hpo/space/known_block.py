@@ -83,7 +83,18 @@ class KnownBlockSpace(BlockSpace):
         ]
 
     def changes(self, settings: Mapping[str, Value], steps: int) -> list[Change]:
-        return differences(self._tree, self.address, self._base, self.message(settings, steps))
+        changes = differences(self._tree, self.address, self._base, self.message(settings, steps))
+        return [self._as_trainer_reads(change) for change in changes]
+
+    def _as_trainer_reads(self, change: Change) -> Change:
+        """A change without the fields that the user's release of the trainer does not have.
+
+        A new optimizer is written with all its defaults, which an older release may not know.
+        """
+        known_fields = (self._file.optimizer_fields or {}).get(change.rename or "")
+        if known_fields is None or change.value is None or isinstance(change.value, str):
+            return change
+        return change._replace(value=[field for field in change.value if field[0] in known_fields])
 
     def message(self, settings: Mapping[str, Value], steps: int) -> Message:
         """The block with these settings, and with a schedule that is shaped for so many steps."""

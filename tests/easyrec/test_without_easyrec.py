@@ -155,6 +155,9 @@ def test_the_space_keeps_to_what_the_users_release_has(write):
     knobs = dict(space("{}").knobs())
     assert knobs["optimizer"].domain.values == ("adam", "adagrad")
     assert "initial_accumulator_value" not in knobs
+    written = space("{}").config(space("{}").nearest({"optimizer": "adagrad"})).text
+    assert "adagrad_optimizer" in written
+    assert "initial_accumulator_value" not in written
     with pytest.raises(hpo.InputError, match=r"search\.optimizer: your release .* no lazy_adam\."):
         space("{optimizer: [adam, lazy_adam]}")
     with pytest.raises(hpo.InputError, match=r"has no adagrad\.initial_accumulator_value"):
