@@ -270,6 +270,7 @@ class BatchWriter:
         np.savez(str(self._folder / f"{self._phase}-{self.chunks}.npz"), **arrays)
         self._chunk = []
         self.chunks += 1
+        print(f"Captured {self.batches} {self._phase} batches", flush=True)
 
 
 def results(session: Any, fetches: Any, most: Optional[int]) -> Iterator[Any]:

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import re
 import shutil
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import metadata
@@ -17,11 +19,15 @@ from hpo.errors import InputError, RunError
 from hpo.files import tail
 from hpo.job import LOG
 from hpo.trainers import endings, trial_folder
+from hpo.trainers.base import Say
 from hpo.trainers.logs import Log
 from hpo.trainers.running_command import RunningCommand
 from hpo.trainers.secrets import Masker
 
 SCRIPT = Path(easyrec.__file__).with_name("capture_script.py")
+PROGRESS_SECONDS = 30
+"""How often a long capture says how far it has come."""
+_PROGRESS = re.compile(rb"Captured (\d+) (train|eval) batches")
 _SEAL = "seal.json"
 
 
@@ -80,7 +86,7 @@ class Capture:
             return None
         return Seal.model_validate(stored).description
 
-    def make(self, working_folder: Path) -> Description:
+    def make(self, working_folder: Path, say: Say) -> Description:
         """Runs the capture script. It is not kept for another run until it is sealed."""
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir(mode=0o700)
@@ -91,13 +97,8 @@ class Capture:
         places = {"folder": str(self.folder), "config": str(config)}
         request.write_text(json.dumps(places | self._options()))
         arguments = [self.python, str(SCRIPT), str(request)]
-        log = Log(self.folder / LOG, Masker())
         with RunningCommand(arguments, working_folder, self.environment) as command:
-            while command.status is None:
-                log.write(command.read())
-            log.write(command.read())
-            log.close()
-            status = command.status
+            status = _follow(command, Log(self.folder / LOG, Masker()), say)
         shutil.rmtree(scratch)
         return self._description(status)
 
@@ -132,3 +133,20 @@ class Capture:
         times = [path.stat().st_mtime_ns if path.exists() else None for path in paths]
         parts = [self.python, self.depends_on, self._options(), times, metadata.version("opt-hpo")]
         return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _follow(command: RunningCommand, log: Log, say: Say) -> int:
+    """Logs the capture script until it ends, and gives its exit status."""
+    said_at = time.monotonic()
+    while command.status is None:
+        output = command.read()
+        log.write(output)
+        counts = _PROGRESS.findall(output)
+        if counts and time.monotonic() >= said_at + PROGRESS_SECONDS:
+            said_at = time.monotonic()
+            count, phase = counts[-1]
+            purpose = "training" if phase == b"train" else "evaluation"
+            say(f"EasyRec has read {int(count):,} {purpose} batches.")
+    log.write(command.read())
+    log.close()
+    return command.status

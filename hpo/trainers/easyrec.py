@@ -121,7 +121,7 @@ class ReplayTrainer(Trainer):
             is_new = description is None
             if description is None:
                 say("EasyRec builds the model and reads the data. That is done once, and kept.")
-                capturing = background.submit(self.capture.make, self.folder)
+                capturing = background.submit(self.capture.make, self.folder, say)
             # TensorFlow is imported meanwhile. The collector need not scan its objects again.
             gpu = prepare_device(say)
             gc.freeze()

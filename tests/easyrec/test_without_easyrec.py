@@ -98,6 +98,15 @@ def test_a_capture_publishes_nothing_and_spares_the_users_model(write):
     assert '"mine"' not in seen
 
 
+def test_a_long_capture_says_how_far_it_has_come(tmp_path, monkeypatch):
+    program("bin/python", '[ "$1" = -c ] || { echo Captured 1200 eval batches; /bin/sleep 0.3; }')
+    monkeypatch.setattr("hpo.trainers.capture.PROGRESS_SECONDS", 0)
+    said = []
+    with pytest.raises(hpo.InputError, match="cannot start"):
+        capture_of(space_file_for(Path("clicks.config"))).make(tmp_path, said.append)
+    assert said == ["EasyRec has read 1,200 evaluation batches."]
+
+
 def test_paths_start_from_the_working_folder_or_else_from_the_configs(tmp_path, write):
     Path("configs").mkdir()
     assert space_file_for(write("configs/a.config", SIMPLE)).folder == tmp_path
