@@ -1,4 +1,5 @@
-# Tunes EasyRec itself, unmodified. First write its data: python search_spaces/flights.py
+# Tunes EasyRec as a command, as a launcher of your own would be. First write its data: python search_spaces/flights.py
+# For stock EasyRec, `opt-hpo run search_spaces/easyrec.config` is much faster, and needs no such file.
 # `python` must be the one that has EasyRec: put its environment first on PATH, or give its full path here.
 config: easyrec.config
 train:

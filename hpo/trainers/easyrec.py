@@ -120,7 +120,8 @@ class ReplayTrainer(Trainer):
             description = self.capture.kept()
             is_new = description is None
             if description is None:
-                say("EasyRec builds the model and reads the data. That is done once, and kept.")
+                data = "a few batches" if self.capture.most_batches else "the data for all trials"
+                say(f"EasyRec builds the model and reads {data}.")
                 capturing = background.submit(self.capture.make, self.folder, say)
             # TensorFlow is imported meanwhile. The collector need not scan its objects again.
             gpu = prepare_device(say)
@@ -173,15 +174,16 @@ class ReplayTrainer(Trainer):
             metric=description.metric,
             optimizer_fields=description.optimizers,
             release=f"EasyRec {description.version}",
-            obstacle=description.obstacle,
+            obstacle=self.masker().text(description.obstacle),
         )
         if description.obstacle:
             return TrainerInfo({}, real_trainer=real_trainer)
         recording = self._engine.recording
+        device = f"GPU {gpu}" if gpu else "CPU"
         steps = 0 if self.capture.most_batches else recording.training.layout.batches
         return TrainerInfo(
             identity={"model": recording.fingerprint(), "trainer": description.version},
-            device=f"{f'GPU {gpu}' if gpu else 'CPU'}, {backend.NAME}",
+            device=f"{device}, {backend.NAME}",
             embeddings=any(self._engine.network.multiplied),
             versions={"easyrec": description.version},
             has_unusable_gpu=bool(machine.gpus()) and not gpu,
