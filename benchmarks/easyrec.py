@@ -126,8 +126,8 @@ def step_profile(python, path):
         job = Job("", "", plan_of(config, steps), min(steps, PROFILED_STEPS), 0, Path())
 
         def milliseconds(mode):
-            if engine.mode is not mode:
-                engine._use(mode)
+            engine._use(mode)
+            engine.network.use_xla(mode is Mode.STEP)
             engine.train([job], lambda *_: None)
             began = time.perf_counter()
             list(pool.map(lambda _: engine.train([job], lambda *_: None), range(CORES)))

@@ -25,7 +25,8 @@ from hpo.replay.scoring import ReplayScorer
 from hpo.replay.verification import Difference, verified
 
 _CONVOLUTIONS = {"Conv2D", "Conv3D", "DepthwiseConv2dNative"}
-"""On a CPU, these are slow in XLA."""
+_PRODUCTS_OF_SELF_ATTENTION = 2
+"""On a CPU, XLA is slow for convolutions, and for a model with so many batched matrix products."""
 _SHAPED_BY_VALUES = {"Where", "Unique", "DynamicPartition", "ListDiff"}
 """XLA can only pad the results of these, which is slow where it works at all."""
 
@@ -121,8 +122,11 @@ def explaining_tracing_errors() -> Iterator[None]:
 
 def _suits_xla(graph: Graph) -> bool:
     """Whether XLA is to compile the model. A fixed rule decides that, so that a seed repeats."""
-    operations = {node.op for node in graph.nodes.values()}
-    if operations & _SHAPED_BY_VALUES or (operations & _CONVOLUTIONS and not backend.gpu()):
+    operations = [node.op for node in graph.nodes.values()]
+    batched_products = [each for each in operations if each.startswith("BatchMatMul")]
+    has_self_attention = len(batched_products) >= _PRODUCTS_OF_SELF_ATTENTION
+    is_slow_on_cpu = has_self_attention or not _CONVOLUTIONS.isdisjoint(operations)
+    if not _SHAPED_BY_VALUES.isdisjoint(operations) or (is_slow_on_cpu and not backend.gpu()):
         return False
     reductions = [node for node in graph.nodes.values() if node.op in SPARSE_SEGMENT_OPS]
     lists = [inputs_of(node)[1] for node in reductions]
