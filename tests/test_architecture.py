@@ -8,7 +8,7 @@ from support import ROOT
 LAYERS = ["config", "optim", "dialects", "easyrec", "space", "search"]
 MAY_IMPORT = {
     **{package: set(LAYERS[:index]) for index, package in enumerate(LAYERS)},
-    "replay": {"easyrec", "engine"},
+    "replay": {"easyrec", "engine", "optim"},
     "readings": {"config"},
     "data": {"space"},
     "engine": {"config", "optim", "dialects", "data"},

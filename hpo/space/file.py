@@ -172,7 +172,7 @@ class SpaceFile:
         train = self.spec.train
         if not (train and train.easyrec):
             raise InputError("--python goes with an EasyRec pipeline, or with train.easyrec.")
-        with_python = train.model_copy(update={"easyrec": python})
+        with_python = train.model_copy(update={train.key: python})
         self.spec = self.spec.model_copy(update={"train": with_python})
 
     def rename_metric(self, name: str) -> None:

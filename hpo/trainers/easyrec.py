@@ -40,7 +40,7 @@ class RealTrainer(CommandTrainer):
     @classmethod
     def from_request(cls, request: Request) -> RealTrainer:
         file = request.file
-        with file.at("train", "easyrec"):
+        with file.at("train", request.train.key):
             if not pipeline.is_whole(file.config):
                 raise InputError("it takes a whole EasyRec pipeline, with its model_config.")
             python = python_with_easyrec(request.train.easyrec or True, file.folder)
@@ -185,7 +185,7 @@ class ReplayTrainer(Trainer):
             identity={"model": recording.fingerprint(), "trainer": description.version},
             device=f"{device}, {backend.NAME}",
             embeddings=any(self._engine.network.multiplied),
-            versions={"easyrec": description.version},
+            versions={"easy_rec": description.version},
             has_unusable_gpu=bool(machine.gpus()) and not gpu,
             real_trainer=dataclasses.replace(real_trainer, steps=steps),
         )

@@ -141,6 +141,8 @@ def test_no_other_module_uses_a_private_name():
     files = [file for file in (ROOT / "hpo").rglob("*.py") if file != INTERNALS]
     uses = {str(file.relative_to(ROOT)): private_uses(file.read_text()) for file in files}
     assert "hpo/engine/network.py" in uses
+    # It runs on the user's TensorFlow and not on ours, and may import nothing of opt-hpo.
+    del uses["hpo/easyrec/capture_script.py"]
     assert {file: names for file, names in uses.items() if names} == {}
 
 

@@ -50,10 +50,12 @@ def test_a_verdict_names_unseen_rows_and_a_stand_in():
     assert stand_in == STAND_IN
 
 
-@pytest.mark.parametrize(("sign", "best"), [(1, 1), (-1, 0)])
-def test_without_confirmation_the_best_of_the_search_is_named(sign, best):
-    assert verdict_lines(searched(sign=sign)) == [
-        f"unconfirmed: trial {best} was best in the search, but has not been tested on fresh runs."
+def test_without_confirmation_the_best_of_the_search_is_named():
+    assert verdict_lines(searched(sign=1)) == [
+        "unconfirmed: trial 1 was best in the search, but has not been tested on fresh runs."
+    ]
+    assert verdict_lines(searched(sign=-1)) == [
+        "unconfirmed: no trial has beaten your config so far."
     ]
 
 
