@@ -43,7 +43,7 @@ BUDGETS = (10, 25, 60)
 JUDGING_RUNS = 2
 PROFILED_STEPS = 300
 SAMPLED_CONFIGS = 20
-REPEATED_CONFIGS = 6
+REPEATED_CONFIGS = 4
 """So many of the sampled configs run a second time on the real trainer."""
 
 

@@ -50,13 +50,15 @@ def test_a_verdict_names_unseen_rows_and_a_stand_in():
     assert stand_in == STAND_IN
 
 
-def test_without_confirmation_the_best_of_the_search_is_named():
-    assert verdict_lines(searched(sign=1)) == [
-        "unconfirmed: trial 1 was best in the search, but has not been tested on fresh runs."
-    ]
-    assert verdict_lines(searched(sign=-1)) == [
-        "unconfirmed: no trial has beaten your config so far."
-    ]
+@pytest.mark.parametrize(
+    ("sign", "meaning"),
+    [
+        (1, "trial 1 was best in the search, but has not been tested on fresh runs."),
+        (-1, "no trial has beaten your config so far."),
+    ],
+)
+def test_without_confirmation_the_best_of_the_search_is_named(sign, meaning):
+    assert verdict_lines(searched(sign=sign)) == [f"unconfirmed: {meaning}"]
 
 
 def test_a_study_without_a_result_says_what_went_wrong_first():
