@@ -25,8 +25,12 @@ from hpo.replay.scoring import ReplayScorer
 from hpo.replay.verification import Difference, verified
 
 _CONVOLUTIONS = {"Conv2D", "Conv3D", "DepthwiseConv2dNative"}
+"""On a CPU, these are slow in XLA."""
 _PRODUCTS_OF_SELF_ATTENTION = 2
-"""On a CPU, XLA is slow for convolutions, and for a model with so many batched matrix products."""
+"""Self-attention takes two batched matrix products, so a model with that many is taken to have it.
+
+On a CPU, such a model is slower in XLA than in a plain graph.
+"""
 _SHAPED_BY_VALUES = {"Where", "Unique", "DynamicPartition", "ListDiff"}
 """XLA can only pad the results of these, which is slow where it works at all."""
 

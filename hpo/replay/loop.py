@@ -71,6 +71,7 @@ class InPlaceLoop(Loop):
             weights = self.weights(state._replace(non_trainable=non_trainable), trial=0)
             result = self._network.gradient(weights, batch, None)
             count = tf.cast(span[0] + step + 1, "float32")
+            # The update has no use for frozen weights, so it is not handed them.
             variables = state._replace(non_trainable=[])
             self._update(variables, self._gradients_in(result), hyperparameters, rates[step], count)
             return step + 1, result.non_trainable, result.loss
@@ -87,6 +88,7 @@ class InPlaceLoop(Loop):
         rates: Tensor,
         count: Tensor,
     ) -> None:
+        """Reads the variables, makes one optimizer step, and writes the results back to them."""
         state = rescale_moments_if_due(tree.map_structure(tf.convert_to_tensor, variables))
         new_values = self._updater.step(
             state.trainable,
