@@ -126,6 +126,8 @@ class Job:
         is_known_to_work: Whether its config has completed before. A run that crashes or ends early
             is then worth making again.
         on_real_trainer: Whether the user's own trainer is to make it, and not a replay of that.
+        row_share: The share of the training rows to use, where the trainer holds them. A short run
+            takes fewer, so that it passes over its rows as often as a whole run does.
     """
 
     name: str
@@ -142,6 +144,7 @@ class Job:
     time_limit: TimeLimit | None = None
     is_known_to_work: bool = False
     on_real_trainer: bool = False
+    row_share: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -159,8 +162,9 @@ class Outcome:
         extent: How far it came, if it ended by itself.
         selection: Which value was read. It is set by a complete run whose job did not say.
         was_killed: Whether it failed for a reason outside it, such as a pre-emption.
-        on_all_rows: For a replay on holdout rows, its metric on all rows, which is what the real
-            trainer reports.
+        on_all_rows: Its metric on both halves of the validation rows. A search trial has it where
+            those are few, and a replay on holdout rows, since the real trainer reports that.
+        other_metrics: The last value of each other metric that a complete run reported.
     """
 
     state: State
@@ -173,3 +177,4 @@ class Outcome:
     selection: Selection | None = None
     was_killed: bool = False
     on_all_rows: float | None = None
+    other_metrics: dict[str, float] = field(default_factory=dict)

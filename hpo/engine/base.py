@@ -123,7 +123,7 @@ class BaseEngine:
         curves: list[Curve] = [[] for _ in jobs]
         outcomes: dict[int, Outcome] = {}
         step = 0
-        for segment in self.feed.segments(seed, stops):
+        for segment in self.feed.segments(seed, stops, jobs[0].row_share):
             self._check(segment)
             state, steps_made = loop.advance(state, hyperparameters, plans, segment, step)
             step += steps_made
@@ -158,7 +158,7 @@ class BaseEngine:
             if job.limits.passed(step, score.point):
                 return None
             return Outcome("stopped", curve=curve)
-        if not math.isfinite(score.value):
+        if not math.isfinite(score.value) or not math.isfinite(score.on_all_rows or 0):
             return _diverged_in_validation(step, curve)
         return Outcome(
             "complete", score.value, curve, groups=list(score.groups), on_all_rows=score.on_all_rows

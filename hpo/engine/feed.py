@@ -72,20 +72,27 @@ class Feed(ABC):
         self._cached_run = functools.lru_cache(maxsize=CACHED_RUNS)(self._read_whole_run)
         self.streams = False
 
-    def segments(self, seed: int, stops: tuple[int, ...]) -> Iterable[Segment]:
-        """The batches of a run of `stops[-1]` steps. A segment ends at each of the `stops`."""
+    def segments(
+        self, seed: int, stops: tuple[int, ...], row_share: float = 1.0
+    ) -> Iterable[Segment]:
+        """The batches of a run of `stops[-1]` steps. A segment ends at each of the `stops`.
+
+        A feed that can pick out rows trains on only `row_share` of them.
+        """
         with self._lock:
             if not self.streams:
-                segments = self._cached_run(seed, stops)
+                segments = self._cached_run(seed, stops, row_share)
                 if segments is not None:
                     return segments
-            return self._read(seed, stops)
+            return self._read(seed, stops, row_share)
 
-    def _read_whole_run(self, seed: int, stops: tuple[int, ...]) -> list[Segment] | None:
+    def _read_whole_run(
+        self, seed: int, stops: tuple[int, ...], row_share: float
+    ) -> list[Segment] | None:
         """All segments of a run, or None if they do not fit in memory."""
         segments = []
         total_bytes = 0
-        for segment in self._read(seed, stops):
+        for segment in self._read(seed, stops, row_share):
             segments.append(segment)
             total_bytes += self._bytes_added_by(segment)
             if total_bytes > memory_budget():
@@ -94,7 +101,7 @@ class Feed(ABC):
         return segments
 
     @abstractmethod
-    def _read(self, seed: int, stops: tuple[int, ...]) -> Iterator[Segment]:
+    def _read(self, seed: int, stops: tuple[int, ...], row_share: float) -> Iterator[Segment]:
         """Makes the segments of a run, one at a time."""
 
     @abstractmethod
@@ -127,23 +134,26 @@ class ArrayFeed(Feed):
             [train, self.validation.identity, self._batch_size, self._shuffle]
         )
 
-    def _read(self, seed: int, stops: tuple[int, ...]) -> Iterator[Segment]:
+    def _read(self, seed: int, stops: tuple[int, ...], row_share: float) -> Iterator[Segment]:
         rng = np.random.default_rng(seed)
         capacity, step_counts = _segment_sizes(stops, BYTES_PER_ELEMENT * self._batch_size)
+        rows = self._some_rows(row_share)
         unused = np.empty(0, "int32")
         for steps in step_counts:
             rows_needed = steps * self._batch_size
-            epochs_needed = math.ceil((rows_needed - len(unused)) / self._row_count)
-            epochs = [self._epoch_order(rng) for _ in range(epochs_needed)]
+            epochs_needed = math.ceil((rows_needed - len(unused)) / len(rows))
+            epochs = [
+                rng.permutation(rows) if self._shuffle else rows for _ in range(epochs_needed)
+            ]
             available = np.concatenate([unused, *epochs], dtype="int32")
             positions, unused = np.split(available, [rows_needed])
             padded = np.resize(positions, (capacity, self._batch_size))
             yield Segment(self._data, ops.convert_to_tensor(padded), steps)
 
-    def _epoch_order(self, rng: np.random.Generator) -> np.ndarray:
-        if self._shuffle:
-            return rng.permutation(self._row_count)
-        return np.arange(self._row_count)
+    def _some_rows(self, share: float) -> np.ndarray:
+        """The positions of a random share of the rows, in order. It is the same in every run."""
+        count = max(round(share * self._row_count), 1)
+        return np.sort(np.random.default_rng(0).permutation(self._row_count)[:count])
 
     def _bytes_added_by(self, segment: Segment) -> int:
         return bytes_of(segment.order)
@@ -174,7 +184,7 @@ class DatasetFeed(Feed):
         length = int(self._dataset.cardinality())
         self.fingerprint = digest([length, self.sample, self.validation.identity])
 
-    def _read(self, seed: int, stops: tuple[int, ...]) -> Iterator[Segment]:
+    def _read(self, seed: int, stops: tuple[int, ...], row_share: float) -> Iterator[Segment]:
         batches = batches_of(self._dataset.repeat().prefetch(PREFETCHED_BATCHES))
         if self.fixed_shapes:
             capacity, step_counts = _segment_sizes(stops, bytes_of(self.sample))

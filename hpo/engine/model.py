@@ -67,7 +67,7 @@ class Score(NamedTuple):
         point: On the few rows that learning curves are scored on.
         value: At the end of a run, on the search's rows or on the holdout rows.
         groups: For the holdout rows, the `pseudo_values` of their groups.
-        on_all_rows: Beside the holdout rows, on both halves together, if a real trainer scores so.
+        on_all_rows: On both halves together, where `hpo.job.Outcome` calls for that.
     """
 
     point: float

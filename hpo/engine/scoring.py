@@ -22,6 +22,9 @@ from hpo.metrics import MetricFunction
 type Metric = str | MetricFunction | None
 """The name of one of the workload's Keras metrics, a function, or None for the loss."""
 
+FEW_ROWS = 1000
+"""Where the search has fewer rows than this, the holdout rows help to choose the finalist."""
+
 
 class Tally(NamedTuple):
     """What scoring has gathered from some rows."""
@@ -57,9 +60,11 @@ class Scorer(ABC):
             return Score(point)
         if holdout:
             return Score(point, *self.on_holdout_rows(weights))
-        if not other_segments:
-            return Score(point, point)
-        return Score(point, self.value(self.tally(weights, other_segments, first_tally)))
+        search_tally = self.tally(weights, other_segments, first_tally)
+        if search_tally.rows >= FEW_ROWS:
+            return Score(point, self.value(search_tally))
+        whole_tally = self.tally(weights, self._validation.holdout, search_tally)
+        return Score(point, self.value(search_tally), on_all_rows=self.value(whole_tally))
 
     def tally(
         self, weights: Weights, segments: Sequence[Segment], start: Tally | None = None

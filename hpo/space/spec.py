@@ -271,6 +271,7 @@ class Spec(Keys):
     stopping: Literal["auto", "none"] = "auto"
     confirm: Annotated[Confirm | None, BeforeValidator(_as_confirm)] = Confirm.model_validate({})
     search: Annotated[dict[str, Any], BeforeValidator(_as_search)] = {}
+    start_from: Annotated[list[str] | None, BeforeValidator(_as_list)] = None
 
     @property
     def names_schema(self) -> bool:

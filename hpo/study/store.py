@@ -324,6 +324,8 @@ def _outcome_to_json(outcome: Outcome) -> dict[str, Any]:
     stored = {name: getattr(outcome, name) for name in _STORED_OUTCOME_FIELDS}
     if outcome.on_all_rows is not None:
         stored["on_all_rows"] = outcome.on_all_rows
+    if outcome.other_metrics:
+        stored["other_metrics"] = outcome.other_metrics
     return stored
 
 

@@ -39,6 +39,14 @@ def test_one_epoch_of_arrays_runs_on_into_the_next():
     assert {tuple(segment.order.shape) for segment in segments} == {(3, 3)}
 
 
+def test_a_short_run_passes_as_often_over_a_share_of_the_rows():
+    given = feed_for(numbered(40), batch_size=5)
+    rows = rows_in(given.segments(1, (6,), row_share=0.25))
+    assert [rows.count(row) for row in set(rows)] == [3] * 10
+    assert set(rows_in(given.segments(2, (6,), row_share=0.25))) == set(rows)
+    assert set(rows) != set(range(10))
+
+
 def test_a_batch_may_be_larger_than_the_data():
     given = feed_for(numbered(2), batch_size=5, shuffle=False)
     assert rows_in(given.segments(0, (2,))) == [0, 1] * 5
