@@ -43,6 +43,9 @@ model_config {
 
 _DATA = SIMPLE[SIMPLE.index("data_config") : SIMPLE.index("feature_config")]
 
+_SMOOTH = 'activation: "tanh"'
+"""At the kink of a ReLU, rounding can change a gradient, and two whole runs then drift apart."""
+
 EVERYTHING = f"""\
 train_input_path: "train.csv"
 eval_input_path: "eval.csv"
@@ -79,17 +82,21 @@ model_config {{
   feature_groups {{
     group_name: "all" wide_deep: DEEP
     feature_names: ["user", "item", "price", "tags", "both"]
-    sequence_features {{ group_name: "past" seq_att_map {{ key: "user" hist_seq: "history" }} }}
+    sequence_features {{
+      group_name: "past" seq_att_map {{ key: "user" hist_seq: "history" }}
+      seq_dnn {{ hidden_units: [8, 1] {_SMOOTH} }}
+    }}
   }}
   mmoe {{
-    expert_dnn {{ hidden_units: [8] }}
+    expert_dnn {{ hidden_units: [8] {_SMOOTH} }}
     num_expert: 2
     task_towers {{
-      tower_name: "click" label_name: "clicked" dnn {{ hidden_units: [4] }}
+      tower_name: "click" label_name: "clicked" dnn {{ hidden_units: [4] {_SMOOTH} }}
       metrics_set {{ gauc {{ uid_field: "user" reduction: "mean_by_sample_num" }} }}
     }}
     task_towers {{
-      tower_name: "buy" label_name: "bought" dnn {{ hidden_units: [4] }} weight: 0.5
+      tower_name: "buy" label_name: "bought" dnn {{ hidden_units: [4] {_SMOOTH} }}
+      weight: 0.5
       metrics_set {{ auc {{}} }}
     }}
     l2_regularization: 1e-3
@@ -104,14 +111,13 @@ TWO_BLOCKS = (
     + """\
 train_config {
   optimizer_config {
-    momentumw_optimizer {
+    # No weight decay: EasyRec applies it while the forward pass reads, so its own repeats differ.
+    momentum_optimizer {
       learning_rate { cosine_decay_learning_rate {
         learning_rate_base: 0.05 total_steps: 32 warmup_steps: 4 warmup_learning_rate: 0.001
       } }
-      weight_decay: 0.01
     }
   }
-  # A run that ends with its data may decay its weights once more, in the step that finds the end.
   num_steps: 32
 }
 data_config { shuffle: false }
@@ -120,7 +126,7 @@ model_config {
   model_class: "WideAndDeep"
   feature_groups { group_name: "wide" feature_names: ["user", "item"] wide_deep: WIDE }
   feature_groups { group_name: "deep" feature_names: ["user", "item"] wide_deep: DEEP }
-  wide_and_deep { wide_output_dim: 1 dnn { hidden_units: [8] } }
+  wide_and_deep { wide_output_dim: 1 dnn { hidden_units: [8] activation: "tanh" } }
 }
 """
 )
