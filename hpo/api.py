@@ -14,6 +14,7 @@ from hpo.execute.pool import Pool
 from hpo.job import LOG
 from hpo.space.file import SpaceFile
 from hpo.space.implied import space_file_for
+from hpo.study.status import StatusWriter
 from hpo.trainers.choose import FellBack, train_of
 from hpo.views.terminal.progress import Progress
 
@@ -110,11 +111,12 @@ def run(
         return began + file.spec.timeout - time.monotonic()
 
     def run_on_new_pool(progress: Progress) -> Result:
-        with _pool(file, progress, ray, Path(studies)) as pool:
+        status = StatusWriter(file.spec.trials, seconds_left)
+        with _pool(file, progress, status, ray, Path(studies)) as pool:
             # Optuna and the rest are imported only now, while the workers import TensorFlow.
             from hpo.running import run_study
 
-            return Result(run_study(file, Path(studies), pool, progress, seconds_left))
+            return Result(run_study(file, Path(studies), pool, progress, status, seconds_left))
 
     with Progress(file.spec.metric.name, quiet) as progress:
         with contextlib.suppress(FellBack):
@@ -122,14 +124,25 @@ def run(
         return run_on_new_pool(progress)
 
 
-def _pool(file: SpaceFile, progress: Progress, ray_address: str | None, studies: Path) -> Pool:
+def _pool(
+    file: SpaceFile,
+    progress: Progress,
+    status: StatusWriter,
+    ray_address: str | None,
+    studies: Path,
+) -> Pool:
     """The pool of workers: on this machine, or on the Ray cluster at an address."""
+
+    def report(job_name: str, step: int, value: float) -> None:
+        progress.point(job_name, step, value)
+        status.point(job_name, step, value)
+
     train, workers = train_of(file), file.spec.workers
     if ray_address is None:
-        return Pool(train, workers, progress.say, progress.point)
+        return Pool(train, workers, progress.say, report)
     if not importlib.util.find_spec("ray"):
         raise InputError("--ray needs Ray. Install opt-hpo with its extra ray.")
     from hpo.execute.cluster import Cluster, Project
 
     project = Project(file.folder, studies.resolve(), returned_files=[LOG, file.config_name])
-    return Cluster(train, workers, progress.say, progress.point, ray_address, project)
+    return Cluster(train, workers, progress.say, report, ray_address, project)

@@ -10,6 +10,7 @@ from hpo.search.decisions import Review
 from hpo.search.records import Record
 from hpo.search.search import Search
 from hpo.study.inputs import Inputs
+from hpo.study.status import StatusWriter
 from hpo.study.store import TRIALS, Store, short_hash
 from hpo.views.terminal.progress import Progress
 
@@ -17,8 +18,11 @@ from hpo.views.terminal.progress import Progress
 class Housekeeper(Observer):
     """The observer of a real study."""
 
-    def __init__(self, search: Search, store: Store, inputs: Inputs, progress: Progress) -> None:
+    def __init__(
+        self, search: Search, store: Store, inputs: Inputs, progress: Progress, status: StatusWriter
+    ) -> None:
         self._search, self._store, self._inputs, self._progress = search, store, inputs, progress
+        self._status = status
         self._file = search.space.file
         assert self._file.spec.train
         self._train = self._file.spec.train
@@ -29,6 +33,7 @@ class Housekeeper(Observer):
 
     def phase(self, title: str, done: int, total: int) -> None:
         self._progress.phase(title, done, total)
+        self._status.phase(title, done, total)
 
     def before_recording(self, review: Review) -> None:
         """Stores what the baseline has shown, so that no crash can leave it recorded without."""
@@ -45,6 +50,7 @@ class Housekeeper(Observer):
         ranked = [] if review.is_rerun else self._store.ranked()
         best = ranked[0] if ranked else None
         self._progress.finished(review.title, review.record, review.outcome, best)
+        self._status.finished(job.name)
         if not self._train.can.leaves_files and not job.on_real_trainer:
             return
         if review.is_rerun:

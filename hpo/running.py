@@ -20,6 +20,7 @@ from hpo.space.file import SpaceFile
 from hpo.space.space import Space
 from hpo.study import folder as folders
 from hpo.study.inputs import Inputs
+from hpo.study.status import StatusWriter
 from hpo.study.store import SPACE, TRIALS, Findings, Setup, Store, short_hash
 from hpo.study.view import StudyView, view_of
 from hpo.trainers.base import Cache, Trainer, TrainerInfo
@@ -36,6 +37,7 @@ def run_study(
     studies: Path,
     pool: Pool,
     progress: Progress,
+    status: StatusWriter,
     seconds_left: Callable[[], float | None],
 ) -> StudyView:
     """Starts or resumes the study of a space file, on workers that are already starting."""
@@ -56,10 +58,11 @@ def run_study(
             space, store = _opened(folder, earlier, setup, space, inputs, progress)
             write_text(folder / SPACE, trainer.masker().text(file.text))
             search = Search(space, seed, folder.resolve() / TRIALS)
-            housekeeper = Housekeeper(search, store, inputs, progress)
+            housekeeper = Housekeeper(search, store, inputs, progress, status)
             try:
-                Coordinator(search, store, pool, housekeeper, seconds_left).run()
-                _note_findings(search.space, store)
+                with status.writing_to(folder, trainer.masker().text):
+                    Coordinator(search, store, pool, housekeeper, seconds_left).run()
+                    _note_findings(search.space, store)
             finally:
                 housekeeper.close()
                 view = write_results(store)
