@@ -146,6 +146,11 @@ class Job:
     on_real_trainer: bool = False
     row_share: float = 1.0
 
+    @property
+    def wants_other_metrics(self) -> bool:
+        """Whether to fill `Outcome.other_metrics`. Only a run for the verdict pays for that."""
+        return self.holdout or self.on_real_trainer
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -164,7 +169,8 @@ class Outcome:
         was_killed: Whether it failed for a reason outside it, such as a pre-emption.
         on_all_rows: Its metric on both halves of the validation rows. A search trial has it where
             those are few, and a replay on holdout rows, since the real trainer reports that.
-        other_metrics: The last value of each other metric that a complete run reported.
+        other_metrics: The last value of each other validation metric that a complete run reported,
+            if its job wants them.
     """
 
     state: State

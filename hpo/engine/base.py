@@ -71,6 +71,10 @@ class BaseEngine:
     def _check(self, segment: Segment) -> None:
         """Is given each segment before it is trained on, and may refuse it."""
 
+    def _other_metrics(self, weights: Weights) -> dict[str, float]:
+        """The model's metrics on the holdout rows, apart from the study's own."""
+        return {}
+
     def _use(self, mode: Mode) -> None:
         """Sets the mode, and forgets the loops that were compiled for another."""
         self.mode = mode
@@ -152,17 +156,16 @@ class BaseEngine:
         """Adds a point to the curve. Returns the job's outcome if it ends here, and else None."""
         score = self.scorer.score(weights, is_final=step == job.steps, holdout=job.holdout)
         if not math.isfinite(score.point):
-            return _diverged_in_validation(step, curve)
+            return diverged_in_validation(step, curve)
         curve.append((step, score.point))
         if score.value is None:
             if job.limits.passed(step, score.point):
                 return None
             return Outcome("stopped", curve=curve)
-        if not math.isfinite(score.value) or not math.isfinite(score.on_all_rows or 0):
-            return _diverged_in_validation(step, curve)
-        return Outcome(
-            "complete", score.value, curve, groups=list(score.groups), on_all_rows=score.on_all_rows
-        )
+        if not score.is_finite:
+            return diverged_in_validation(step, curve)
+        others = self._other_metrics(weights) if job.wants_other_metrics else {}
+        return score.outcome(curve, others)
 
 
 def _padded_plans(jobs: Sequence[Job]) -> list[Plan]:
@@ -173,5 +176,6 @@ def _padded_plans(jobs: Sequence[Job]) -> list[Plan]:
     return plans + padding
 
 
-def _diverged_in_validation(step: int, curve: Curve) -> Outcome:
+def diverged_in_validation(step: int, curve: Curve) -> Outcome:
+    """The outcome of a run whose validation result is not finite."""
     return Outcome("diverged", curve=curve, reason=f"validation result not finite at step {step}")

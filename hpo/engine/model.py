@@ -1,11 +1,13 @@
 """What the engine needs of a model. A Keras model and a captured EasyRec graph both offer it."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from hpo.engine.batches import Batch
 from hpo.engine.loss_scale import LossScaler
 from hpo.engine.tensors import Tensor, Weights
+from hpo.job import Curve, Outcome
 
 
 class VariableSpec(NamedTuple):
@@ -74,6 +76,23 @@ class Score(NamedTuple):
     value: float | None = None
     groups: Sequence[float] = ()
     on_all_rows: float | None = None
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether the values at the end of a run are finite."""
+        return math.isfinite(self.value or 0) and math.isfinite(self.on_all_rows or 0)
+
+    def outcome(self, curve: Curve, other_metrics: Mapping[str, float]) -> Outcome:
+        """The outcome of a complete run that ends with this score."""
+        finite = {name: value for name, value in other_metrics.items() if math.isfinite(value)}
+        return Outcome(
+            "complete",
+            self.value,
+            curve,
+            groups=list(self.groups),
+            on_all_rows=self.on_all_rows,
+            other_metrics=finite,
+        )
 
 
 class Scoring(Protocol):

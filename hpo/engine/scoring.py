@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -116,9 +116,15 @@ class KerasScorer(Scorer):
     """
 
     def __init__(
-        self, network: Network, validation: Validation, name: str | None, mode: Mode
+        self,
+        network: Network,
+        validation: Validation,
+        name: str | None,
+        mode: Mode,
+        computes_all: bool = False,
     ) -> None:
-        empty_state = network.empty_metric_state() if name else []
+        """Scoring by the loss computes none of the Keras metrics, unless `computes_all` is set."""
+        empty_state = network.empty_metric_state() if name or computes_all else []
         super().__init__(network, validation, empty_state)
         self._name = name
         if not validation.fixed_shapes and backend.HAS_PLAIN_GRAPHS:
@@ -198,5 +204,56 @@ class PredictionScorer(Scorer):
         return [batch for state in states for batch in state]
 
     def _metric_of(self, tally: Tally) -> float:
-        labels, predictions = zip(*tally.state, strict=True)
-        return self._function(np.concatenate(labels), np.concatenate(predictions))
+        return _of_predictions(self._function, tally)
+
+
+class OtherMetrics:
+    """Computes every metric but the study's own, on the holdout rows.
+
+    Args:
+        network: The model.
+        validation: Its validation rows.
+        scorer: The study's scorer. It serves here too if it can, so that less is compiled.
+        metric: The study's metric.
+        functions: A built-in model's metrics by name. Any other model has its Keras metrics.
+        mode: How much XLA compiles.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        validation: Validation,
+        scorer: Scorer,
+        metric: Metric,
+        functions: Mapping[str, MetricFunction],
+        mode: Mode,
+    ) -> None:
+        self._network = network
+        self._holdout = validation.holdout
+        self._metric = metric
+        self._functions = functions
+        if metric is not None:
+            self._scorer = scorer
+        elif functions:
+            self._scorer = PredictionScorer(network, validation, next(iter(functions.values())))
+        else:
+            self._scorer = KerasScorer(network, validation, None, mode, computes_all=True)
+
+    def of(self, weights: Weights) -> dict[str, float]:
+        """The metrics of these weights, by name."""
+        tally = self._scorer.tally(weights, self._holdout)
+        values = {}
+        if self._metric is not None and "loss" not in self._functions:
+            values["loss"] = tally.loss_sum / tally.rows
+        if not self._functions:
+            values |= self._network.metrics(tally.state)
+        for name, function in self._functions.items():
+            if function is not self._metric:
+                values[name] = _of_predictions(function, tally)
+        return {name: value for name, value in values.items() if name != self._metric}
+
+
+def _of_predictions(function: MetricFunction, tally: Tally) -> float:
+    """A function of all the labels and predictions in the tally of a `PredictionScorer`."""
+    labels, predictions = zip(*tally.state, strict=True)
+    return function(np.concatenate(labels), np.concatenate(predictions))

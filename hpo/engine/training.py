@@ -1,7 +1,7 @@
 """The engine over a workload: a Keras model and its data."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from hpo.engine.backend import backend
 from hpo.engine.base import BaseEngine
@@ -10,9 +10,11 @@ from hpo.engine.feed import Feed, feed_of
 from hpo.engine.ids import IdCheck, explaining_id_errors
 from hpo.engine.mode import Mode
 from hpo.engine.network import Network
-from hpo.engine.scoring import Metric, scorer_of
+from hpo.engine.scoring import Metric, OtherMetrics, scorer_of
+from hpo.engine.tensors import Weights
 from hpo.errors import located
 from hpo.job import Job, Outcome, Report
+from hpo.metrics import MetricFunction
 from hpo.workload import Workload
 
 _CONVOLUTIONS = re.compile(r"\b(Conv[23]D|DepthwiseConv|conv_general_dilated)")
@@ -26,12 +28,18 @@ class Engine(BaseEngine):
         metric: What a job is scored by.
         seed: The seed with which the model is first built. Each job brings its own.
         say: Takes each message for the user.
+        functions: A built-in model's metrics by name, which the verdict shows too.
     """
 
     network: Network
 
     def __init__(
-        self, workload: Workload, metric: Metric, seed: int, say: Callable[[str], None]
+        self,
+        workload: Workload,
+        metric: Metric,
+        seed: int,
+        say: Callable[[str], None],
+        functions: Mapping[str, MetricFunction] | None = None,
     ) -> None:
         feed = feed_of(workload)
         with explaining_id_errors():
@@ -40,6 +48,7 @@ class Engine(BaseEngine):
         validation = feed.validation
         scorer = scorer_of(network, validation, metric, mode)
         super().__init__(network, feed, scorer, batch_length(feed.sample), mode, say)
+        self._others = OtherMetrics(network, validation, scorer, metric, functions or {}, mode)
         self._mention_tables_read_whole()
 
         weights = network.initial_weights(seed)
@@ -57,6 +66,9 @@ class Engine(BaseEngine):
         if self._must_check_training_ids:
             with located("Workload.train"):
                 self._id_check.require_in_range([segment])
+
+    def _other_metrics(self, weights: Weights) -> dict[str, float]:
+        return self._others.of(weights)
 
     def _mention_tables_read_whole(self) -> None:
         variables = self.network.model.trainable_variables

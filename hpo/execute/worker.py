@@ -121,7 +121,8 @@ class Worker:
         if outcome.reason:
             reason = self._masker.text(outcome.reason)[:LONGEST_REASON]
             outcome = dataclasses.replace(outcome, reason=reason)
-        return outcome
+        others = {self._masker.text(name): value for name, value in outcome.other_metrics.items()}
+        return dataclasses.replace(outcome, other_metrics=others)
 
     @contextlib.contextmanager
     def _reporting_errors(self) -> Iterator[None]:

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from hpo.errors import InputError
 from hpo.job import Extent
 from hpo.readings.counter import StepCounter
-from hpo.readings.flood import Sieve, plain_text
+from hpo.readings.flood import LONGEST_LINE, Sieve, plain_text
 from hpo.readings.lines import Pair, PairFinder, split_after, words
 from hpo.readings.names import REPEAT, Reading, Series, Split, parsed, series_of, words_of
 from hpo.readings.numbers import Number, number, whole_number
+from hpo.readings.others import Record, Value
 from hpo.readings.progress import COUNTER_NAMES, Bar, epoch_on, evaluation_bar_on, step_on
 from hpo.readings.sources import Source
 
@@ -65,7 +66,25 @@ class Printed(Source):
             for pair in self._finder.pairs(line):
                 self.names[pair.name] = None
 
+    def records(self, output: str) -> Iterator[Record]:
+        # The lines are read anew, since the sieve drops those that name only other metrics.
+        reader = Printed(self.metric)
+        for line in plain_text(output.encode()).splitlines():
+            yield [
+                Value(pair.name, number(pair.value), reader._under_heading(pair.context))
+                for pair in reader._values_on(line[-LONGEST_LINE:])
+            ]
+
     def _read_line(self, line: str) -> list[Reading]:
+        values = self._values_on(line)
+        if self._pattern:
+            readings = list(self._read_matches(self._pattern, line))
+        else:
+            readings = list(self._read_pairs(values, line))
+        return self._with_progress(readings, line)
+
+    def _values_on(self, line: str) -> list[Pair]:
+        """Takes in a line's counters or its heading, and gives its other pairs."""
         pairs = self._finder.pairs(line)
         values = [pair for pair in pairs if pair.name.lower() not in COUNTER_NAMES]
         has_counter = self._count(line, has_values=bool(values))
@@ -77,11 +96,7 @@ class Printed(Source):
             self.counter.see_value()
         for pair in values:
             self.note(pair.name, pair.value)
-        if self._pattern:
-            readings = list(self._read_matches(self._pattern, line))
-        else:
-            readings = list(self._read_pairs(values, line))
-        return self._with_progress(readings, line)
+        return values
 
     def _with_progress(self, readings: list[Reading], line: str) -> list[Reading]:
         """Marks the running means that an evaluation prints on its way to its result."""

@@ -17,6 +17,7 @@ from hpo.job import Extent
 from hpo.readings.counter import StepCounter
 from hpo.readings.names import SPLITS, Reading, Series, Split, parsed, series_of
 from hpo.readings.numbers import NUMBER, Number, number
+from hpo.readings.others import Record, Value
 
 MOST_NAMES = 100
 
@@ -63,6 +64,10 @@ class Source:
         """
         return iter(())
 
+    def records(self, output: str) -> Iterator[Record]:
+        """The values of any name, once the run has ended. `output` is the end of its log."""
+        raise NotImplementedError
+
     def note(self, name: str, value: str | float) -> None:
         """Notes a value of any name."""
         if len(self.names) < MOST_NAMES:
@@ -92,6 +97,7 @@ class JsonFile(Source):
     def __init__(self, metric: str, path: Path) -> None:
         super().__init__(metric)
         self._path = path
+        self._text = ""
         self._last_stamp: tuple[int, int] | None = None
         self._seen: Counter[str] = Counter()
         self._last_steps: dict[tuple[str, ...], int] = {}
@@ -105,6 +111,11 @@ class JsonFile(Source):
             if series is not None:
                 line = f"{value.name} = {value.value}"
                 yield Reading(series, step, number(str(value.value)), line)
+
+    def records(self, output: str) -> Iterator[Record]:
+        for document in _documents(self._text):
+            values = _values(document, _Value())
+            yield [Value(each.name, number(str(each.value)), Series(each.split)) for each in values]
 
     def _count(self, value: _Value) -> int | None:
         """Passes a value's epoch and step to the counter, and gives its step in the whole run."""
@@ -134,6 +145,7 @@ class JsonFile(Source):
         if not values:
             # It is being written anew, and what was seen will be back.
             return
+        self._text = text
         # Values are matched by content, since a history that is written anew grows in the middle.
         # Their `repr` is compared, because a NaN does not equal itself.
         spellings = [repr(value) for value in values]
@@ -218,6 +230,7 @@ class Events(Source):
         self._folder = folder
         self._bytes_read: Counter[Path] = Counter()
         self._counters: defaultdict[Series, StepCounter] = defaultdict(StepCounter)
+        self._last_values: dict[tuple[str, Series], float] = {}
 
     @property
     def extent(self) -> Extent:
@@ -230,6 +243,7 @@ class Events(Source):
             context = Series(parsed(f"{subfolder}/events").split, label=str(subfolder))
             for step, tag, value in self._new_scalars(path):
                 self.note(tag, value)
+                self._last_values[tag, context] = value
                 series = series_of(self.metric, tag, context)
                 if series is None:
                     continue
@@ -238,6 +252,10 @@ class Events(Source):
                 counter.see_value()
                 line = f"{tag} = {value:g} in {path.parent}"
                 yield Reading(series, counter.step, Number(value), line)
+
+    def records(self, output: str) -> Iterator[Record]:
+        last_values = self._last_values.items()
+        yield [Value(tag, Number(value), context) for (tag, context), value in last_values]
 
     def _new_scalars(self, path: Path) -> Iterator[tuple[int, str, float]]:
         """The step, tag and value of each scalar that has been added to a file."""

@@ -3,12 +3,14 @@
 import dataclasses
 import math
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from hpo.job import Curve, Extent, Job, Outcome, Report, Selection
 from hpo.readings.choice import Summary, chosen, preference
 from hpo.readings.names import Reading, Series
 from hpo.readings.numbers import Number
+from hpo.readings.others import Record, other_metrics
 
 MOST_POINTS = 2000
 """A curve that reaches this length keeps every other point, and from then on takes half as many."""
@@ -157,8 +159,11 @@ class Tracker:
         elif not self._may_be_undefined(history):
             self.early_end = self._diverged(reading.number.value)
 
-    def finished(self, extent: Extent) -> Outcome:
-        """The outcome of a trial that ran to its end, and reported something."""
+    def finished(self, extent: Extent, records: Iterable[Record] = ()) -> Outcome:
+        """The outcome of a trial that ran to its end, and reported something.
+
+        `records` has its values of any name. They are read only if the job wants other metrics.
+        """
         history = self._preferred()
         last_value = history.summary.last.number.value
         if not math.isfinite(last_value):
@@ -174,7 +179,12 @@ class Tracker:
 
         value = history.value(selection.decimal_mark)
         own_choice = None if self.selection else selection
-        return Outcome("complete", value, curve, extent=extent, selection=own_choice)
+        others = {}
+        if self._job.wants_other_metrics:
+            others = other_metrics(records, self._goal.metric, selection)
+        return Outcome(
+            "complete", value, curve, extent=extent, selection=own_choice, other_metrics=others
+        )
 
     @property
     def _has_diverged(self) -> bool:

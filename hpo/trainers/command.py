@@ -1,10 +1,11 @@
 """The trainer that runs the user's own program, unmodified."""
 
+import os
 import re
 import signal
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from hpo.errors import suggest
 from hpo.files import tail
 from hpo.job import LOG, Job, Outcome, Report
 from hpo.readings.names import Reading
+from hpo.readings.others import Record
 from hpo.readings.printed import Printed
 from hpo.readings.sources import Events, JsonFile, Source
 from hpo.readings.tracker import Goal, Tracker
@@ -27,6 +29,8 @@ GRACE_SECONDS = 2.0
 """How long a command is given to end after `SIGTERM`."""
 LINES_OF_AN_ERROR = 200
 """How far from the end of a log the start of a traceback is looked for."""
+BYTES_OF_RESULTS = 2**19
+"""How far from the end of a log the other metrics are looked for."""
 
 
 @dataclass
@@ -114,7 +118,7 @@ class CommandTrainer(Trainer):
         if source.is_loss_nan and not tracker.early_end:
             return Outcome("diverged", curve=tracker.curve, reason="the last loss was nan")
         if status == 0 and tracker.has_readings:
-            return tracker.finished(source.extent)
+            return tracker.finished(source.extent, _records(source, log))
         output = tail(log, LINES_OF_AN_ERROR)
         cause = endings.described(status) if status else self._not_found(source, tracker, output)
         return endings.after_error(cause, endings.last_words(output), tracker.curve)
@@ -129,6 +133,17 @@ class CommandTrainer(Trainer):
         printed = "lines that match metric.regex" if self.regex else "its output"
         where = self.file or self.events or printed
         return f"found no {metric} in {where}. {suggest(metric, source.names, 'Names found')}"
+
+
+def _records(source: Source, log: Path) -> Iterator[Record]:
+    """The values of any name that a run reported. The log is read only if they are asked for."""
+    with log.open("rb") as file:
+        if log.stat().st_size > BYTES_OF_RESULTS:
+            file.seek(-BYTES_OF_RESULTS, os.SEEK_END)
+            # The rest of a line could be misread, without the words at its start.
+            file.readline()
+        output = file.read().decode(errors="replace")
+    yield from source.records(output)
 
 
 def _filled(text: str, placeholders: Mapping[str, object]) -> str:

@@ -56,6 +56,10 @@ class EngineTrainer(Trainer):
     def workload(self) -> tuple[Workload, Metric]:
         """Loads the model and its data, and gives the metric as the engine takes it."""
 
+    def metric_functions(self) -> dict[str, metrics.MetricFunction]:
+        """The metrics that are computed from all predictions, where the model is a built-in one."""
+        return {}
+
     def blaming(self) -> contextlib.AbstractContextManager[None]:
         """A context in which an exception is a fault in the user's code, if any of theirs runs."""
         return contextlib.nullcontext()
@@ -72,7 +76,7 @@ class EngineTrainer(Trainer):
         gpu = prepare_device(say)
         workload, metric = self.workload()
         with self.blaming():
-            self._engine = Engine(workload, metric, self.seed, self._say)
+            self._engine = Engine(workload, metric, self.seed, self._say, self.metric_functions())
         self._stack_size = self.stack or (GPU_STACK if gpu else 1)
         optimizer = self.baseline_optimizer(self._engine.network.optimizer)
         return info_of(self._engine, gpu, self._stack_size, optimizer)
@@ -221,7 +225,14 @@ class TableTrainer(EngineTrainer):
         workload = models.workload(
             data, self.model, self.hidden, self.embedding_dim, self.batch_size
         )
-        return workload, metrics.of_task(data.task, data.scale)[self.metric]
+        return workload, self._metrics[self.metric]
+
+    def metric_functions(self) -> dict[str, metrics.MetricFunction]:
+        return {name: function for name, function in self._metrics.items() if function}
+
+    @functools.cached_property
+    def _metrics(self) -> dict[str, metrics.MetricFunction | None]:
+        return metrics.of_task(self.data.task, self.data.scale)
 
     def embeddings(self) -> bool:
         return self.data.vocabulary > 0

@@ -2,11 +2,11 @@
 
 import sys
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import chdir
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsFloat
 
 from hpo import usercode
 from hpo.config.document import Config
@@ -17,6 +17,7 @@ from hpo.readings.choice import preference
 from hpo.readings.counter import StepCounter
 from hpo.readings.names import Reading, Series, series_of
 from hpo.readings.numbers import Number
+from hpo.readings.others import Record, Value
 from hpo.readings.tracker import Goal, Tracker
 from hpo.trainers import endings, trial_folder
 from hpo.trainers.base import Request, Say, Trainer, TrainerInfo
@@ -124,7 +125,7 @@ class FunctionTrainer(Trainer):
             except InputError as error:
                 return Outcome("failed", reason=str(error))
             tracker.add(Reading(Series(), job.steps, Number(value), line))
-        return tracker.finished(counter.extent)
+        return tracker.finished(counter.extent, _records_in(returned))
 
     def _result(self, returned: Any) -> tuple[float, str]:
         """The metric in what the function returned. Of several values, also which one that is."""
@@ -154,6 +155,19 @@ class FunctionTrainer(Trainer):
                 f"both {first} and {others[0]} could be {metric}. Name one of them in metric."
             )
         return first
+
+
+def _records_in(returned: Any) -> Iterator[Record]:
+    """The numbers in a dict that the function returned, as one record."""
+    if isinstance(returned, Mapping):
+        numbers = {name: value for name, value in returned.items() if _is_one_number(value)}
+        yield [Value(str(name), Number(float(value))) for name, value in numbers.items()]
+
+
+def _is_one_number(value: Any) -> bool:
+    """Whether it is a number, or a scalar tensor of any framework."""
+    is_scalar = len(getattr(value, "shape", ())) == 0
+    return is_scalar and isinstance(value, SupportsFloat) and not isinstance(value, bool | str)
 
 
 def _after_exception(error: BaseException, tracker: Tracker) -> Outcome:

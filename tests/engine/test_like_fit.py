@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers, ops
+from keras_jobs import RNG, SGD, X, Y, job, linear
 from support import block, cli
 
 import hpo
@@ -19,18 +20,6 @@ from hpo.job import Job
 from hpo.optim.from_keras import config_text
 from hpo.optim.lowering import plan_of
 
-RNG = np.random.default_rng(0)
-X = RNG.normal(size=(256, 4)).astype("float32")
-Y = X @ np.array([[1], [-2], [3], [0]], "float32")
-SGD = """
-sgd {{ learning_rate {{ polynomial_decay {{ initial_learning_rate: {rate} decay_steps: 32 }} }} }}
-"""
-
-
-def job(rate=0.05, steps=32, **options):
-    text = SGD.format(rate=rate)
-    return Job("0", text, plan_of(hpo.Config(text, "keras")), steps, 0, Path(), **options)
-
 
 def train(workload, *jobs, metric=None):
     trainer = Engine(workload, metric, 0, print)
@@ -39,10 +28,6 @@ def train(workload, *jobs, metric=None):
 
 def rows_of(segments):
     return joined([batch for segment in segments for batch in segment.batches()])
-
-
-def linear():
-    return keras.Sequential([keras.Input((4,)), layers.Dense(1)])
 
 
 @pytest.fixture

@@ -89,6 +89,12 @@ def test_the_config_and_the_seed_decide_the_result(run):
     assert run(rate=0.03)[0].value < run()[0].value
 
 
+def test_a_run_for_the_verdict_never_lists_its_own_metric_among_the_others(run):
+    outcome, _ = run(holdout=True)
+    assert outcome.state == "complete"
+    assert outcome.other_metrics.keys() <= {"rmse"}
+
+
 def test_divergence_is_an_outcome(run):
     outcome, _ = run(rate=1e20)
     assert (outcome.state, outcome.value) == ("diverged", None)
