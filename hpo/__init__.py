@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hpo.api import Result, run
     from hpo.config.document import Config
+    from hpo.dialects.torch_objects import torch_optimizer
     from hpo.engine.optimizer import keras_optimizer
     from hpo.errors import InputError, RunError
     from hpo.optim.lowering import learning_rates, parse
@@ -25,6 +26,7 @@ __all__ = [
     "learning_rates",
     "parse",
     "run",
+    "torch_optimizer",
 ]
 
 # Each name is imported on first use, since only training needs TensorFlow and `--help` needs none.
@@ -40,6 +42,7 @@ _MODULES = {
     "learning_rates": "optim.lowering",
     "parse": "optim.lowering",
     "run": "api",
+    "torch_optimizer": "dialects.torch_objects",
 }
 
 

@@ -53,7 +53,7 @@ def init(
     """Writes a space file for a config, and gives the lines to tell the user.
 
     Args:
-        path: The config.
+        path: The config. It is written if it is missing, and the schema is a library's.
         output: Where the space file goes. It must not exist.
         schema: A schema's name, or the path of the user's own. With None, it is recognised.
         message: The config's type in the user's own schema.
@@ -69,6 +69,7 @@ def init(
     is_own_schema = bool(schema) and schema not in dialects.names()
     if (message or include) and not is_own_schema:
         raise InputError("--message and --include go with --schema PATH.")
+    is_new_config = _start_config(path, schema)
     config = _read(path, schema, message, include) if schema else recognised(path)
     dialect = config.dialect
 
@@ -89,12 +90,29 @@ def init(
     space = Space(SpaceFile(output, text=_text_of(lines)))
     if not source:
         lines += _derived_lines(space)
+    _create(output, _text_of(lines))
+    summary = _summary(space, output)
+    if is_new_config:
+        summary.insert(0, f"Wrote {path}, the baseline. Edit it to be the optimizer you use now.")
+    return summary
+
+
+def _start_config(path: Path, schema: str | None) -> bool:
+    """Writes a missing config, for a library whose users have none. It says whether it did."""
+    if path.exists() or schema not in dialects.names():
+        return False
+    dialect = dialects.named(str(schema))
+    if dialect.can_paste:
+        _create(path, dialect.default_config)
+    return dialect.can_paste
+
+
+def _create(path: Path, text: str) -> None:
     try:
-        with output.open("x", encoding="utf-8") as file:
-            file.write(_text_of(lines))
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
     except OSError as error:
-        raise InputError(f"cannot write {output}: {error.strerror}.") from None
-    return _summary(space, output)
+        raise InputError(f"cannot write {path}: {error.strerror}.") from None
 
 
 def recognised(path: Path) -> Config:

@@ -1,7 +1,7 @@
 """The table of dialects. A dialect is all that opt-hpo knows of one schema.
 
 `base.Dialect` is the interface. `generic` serves any schema by its fields' usual names, and `known`
-is the base of the schemas whose maths the engine knows. No code outside this package names a
+is the base of the schemas whose maths are known. No code outside this package names a
 schema. A dialect's module is imported on first use, so this table costs nothing at start-up.
 """
 
@@ -22,6 +22,7 @@ _TABLE = {
     "keras": "hpo.dialects.keras:DIALECT",
     "keras_v2": "hpo.dialects.keras_v2:DIALECT",
     "zoo": "hpo.dialects.zoo:DIALECT",
+    "torch": "hpo.dialects.torch:DIALECT",
     "rewriter": "hpo.dialects.rewriter:DIALECT",
     "text": "hpo.dialects.generic:TEXT",
     "own": "hpo.dialects.generic:OWN",
@@ -67,7 +68,7 @@ def names() -> list[str]:
 
 def with_known_maths() -> list[str]:
     """The names of the dialects that the engine can train."""
-    return [name for name in _TABLE if named(name).knows_maths]
+    return [name for name in _TABLE if named(name).runs_on_engine]
 
 
 def with_maths(dialect: Dialect) -> KnownDialect:
@@ -86,7 +87,7 @@ def of_message(message: Message) -> KnownDialect:
         dialect = named(name)
         if dialect.knows_maths and with_maths(dialect).package == package:
             return with_maths(dialect)
-    known = ", ".join(with_known_maths())
+    known = ", ".join(name for name in _TABLE if named(name).knows_maths)
     raise InputError(
         f"only the maths of {known} are known, and not {message.DESCRIPTOR.full_name}'s."
     )

@@ -33,9 +33,13 @@ class Dialect(ABC):
     """The baseline of a space file that names no config."""
 
     knows_maths: bool = False
-    """Whether this is a `KnownDialect`, whose configs the engine can train."""
+    """Whether this is a `KnownDialect`, whose schedules are searched by shape."""
+    runs_on_engine: bool = False
+    """Whether the engine has a rule for each of its optimizers, and so can train its configs."""
     can_paste: bool = False
     """Whether `paste` works. It is for trainers that take code, and read no config file."""
+    pasted_pattern: str = r"[\w.]+\(\n( .*\n)*\)\n"
+    """A regular expression for all that `paste` gives as Python. Usually that is one call."""
     is_native_to_keras: bool = False
     """Whether its maths are those of Keras's own optimizers, and `from_keras` works."""
     tunes_step_time: bool = False

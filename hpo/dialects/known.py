@@ -1,4 +1,4 @@
-"""The base of the dialects whose maths are known, so that the engine can train their configs."""
+"""The base of the dialects whose maths are known, so that every sampled config is valid."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,6 +37,7 @@ class KnownDialect(Dialect):
     """
 
     knows_maths = True
+    runs_on_engine = True
     block_type = "Optimizer"
 
     package: str

@@ -34,6 +34,11 @@ def by_rule(rule: str, idle: Idle, *, decays_by_rate: bool = False, **fixed: flo
     return lower
 
 
+def without_rule(numbers: Numbers, schedule: Schedule) -> Update:
+    """The lowering of an optimizer that only its own library trains, and never the engine."""
+    return Update("", numbers, schedule)
+
+
 def ftrl_rule(numbers: Numbers) -> str:
     """FTRL's rule. At the usual power, it takes square roots, which is faster."""
     return "ftrl" if numbers["learning_rate_power"] == -0.5 else "ftrl_any_power"

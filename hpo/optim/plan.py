@@ -19,7 +19,7 @@ class Update:
     """How one share of the variables moves."""
 
     rule: str
-    """A name in `hpo.engine.rules.RULES`."""
+    """A name in `hpo.engine.rules.RULES`. It is empty where the engine has no such rule."""
     numbers: Mapping[str, float]
     """The rule's numbers, and `weight_decay`."""
     schedule: Schedule

@@ -9,6 +9,7 @@ import json
 from importlib import resources
 
 from hpo import dialects
+from hpo.optim import roles
 from hpo.search.features import decay_reach
 from hpo.space.block import Variant
 from hpo.space.known_block import KnownBlockSpace
@@ -62,5 +63,24 @@ def _translated(start: Settings, block: KnownBlockSpace, steps: int) -> Settings
     for name in block.knobs[optimizer, schedule]:
         if target.common_name(name) in by_common_name:
             settings[name] = by_common_name[target.common_name(name)]
-    settings["weight_decay"] = start.get("weight_decay", 0) / decay_reach(settings, block, steps)
+    settings["weight_decay"] = _decay_for(start.get("weight_decay", 0), settings, block, steps)
     return settings
+
+
+def _decay_for(total: float, settings: Settings, block: KnownBlockSpace, steps: int) -> float:
+    """The `weight_decay` that shrinks the weights by this total over the run.
+
+    A decay that is added to the gradient is multiplied by momentum, as the gradient is. An adaptive
+    optimizer divides it by the gradient's size, so there no number matches, and it is left off.
+    """
+    decay = total / decay_reach(settings, block, steps)
+    spec = block.dialect.optimizers[settings["optimizer"]]
+    if spec.weight_decay is not roles.WeightDecay.L2:
+        return decay
+    if spec.family is not roles.MOMENTUM:
+        return 0.0
+    knobs = block.knobs[settings["optimizer"], settings["schedule"]]
+    for name, knob in knobs.items():
+        if block.dialect.common_name(name) == "momentum":
+            decay *= 1 - knob.domain.nearest(settings.get(name, knob.usual))
+    return decay

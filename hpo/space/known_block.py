@@ -42,6 +42,7 @@ class KnownBlockSpace(BlockSpace):
         """`embeddings` says whether the block moves any, and is None where that is not known."""
         super().__init__(file, config.addresses[index], prefix)
         self.dialect = dialects.with_maths(config.dialect)
+        self._require_a_trainer_with_its_maths()
         self._tree = config.tree
         self._base = config.blocks[index]
         self._is_first_block = index == 0
@@ -59,6 +60,16 @@ class KnownBlockSpace(BlockSpace):
         ]
         self.baseline = self._settings_of_base()
         self._add_variants()
+
+    def _require_a_trainer_with_its_maths(self) -> None:
+        """Refuses the engine for a dialect whose optimizers it has no rules for."""
+        train = self._file.spec.train
+        if train and not train.can.reads_whole_config and not self.dialect.runs_on_engine:
+            with self._file.at("train", train.key):
+                raise InputError(
+                    f"the engine cannot train the optimizers of {self.dialect.name}. "
+                    "Use train.command or train.python."
+                )
 
     def names(self) -> list[str]:
         owned = [

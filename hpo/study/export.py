@@ -16,9 +16,6 @@ from hpo.study.view import StudyView, TrialView
 _PROTECTED_SUFFIXES = (".yaml", ".yml", ".csv", ".tsv", ".parquet", ".py")
 """Such a file is a space file, data or code, which a mistyped `-o` should not cost."""
 
-_PASTED_OPTIMIZER = re.compile(rb"[\w.]+\(\n( .*\n)*\)\n")
-"""All that `--format python` writes: one call, with its arguments on indented lines."""
-
 _DOUBTS = {"inconclusive": "is within the noise", "unconfirmed": "has not been tested"}
 """The verdicts whose winner is written in place only on request, with what is said of its gain."""
 
@@ -113,8 +110,9 @@ def _pasted(view: StudyView, trial: TrialView, form: Literal["python", "json"]) 
     """A trial's optimizer as Python or JSON, for a trainer that does not read the text-proto."""
     dialect = dialects.named(view.schema)
     if not dialect.can_paste:
+        *others, last = (each.name for each in _pasting_dialects())
         raise InputError(
-            f"--format {form} is for keras, keras_v2 and zoo. "
+            f"--format {form} is for {', '.join(others)} and {last}. "
             "This study's trainer reads the text itself."
         )
     block = Config(view.text_of(trial), view.schema).message
@@ -176,7 +174,14 @@ def _needed_files(view: StudyView, output: Path) -> dict[Path, str]:
 
 def _is_pasted_optimizer(path: Path) -> bool:
     """Whether a file holds an earlier `--format python`, and nothing else."""
-    return path.suffix == ".py" and _PASTED_OPTIMIZER.fullmatch(path.read_bytes()) is not None
+    if path.suffix != ".py":
+        return False
+    content = path.read_bytes()
+    return any(re.fullmatch(each.pasted_pattern.encode(), content) for each in _pasting_dialects())
+
+
+def _pasting_dialects() -> list[dialects.Dialect]:
+    return [each for each in map(dialects.named, dialects.names()) if each.can_paste]
 
 
 def _write(path: Path, text: str) -> None:

@@ -13,13 +13,14 @@ import hpo
 from hpo import dialects
 from hpo.config import schema
 from hpo.config.blocks import short_name
+from hpo.config.messages import chosen
 from hpo.init import recognised
 from hpo.optim.lint import dead_settings
 from hpo.optim.lowering import plan_of
 from hpo.space.file import SpaceFile
 
 STEPS = 2000
-KNOWN = dialects.with_known_maths()
+KNOWN = [name for name in dialects.names() if dialects.named(name).knows_maths]
 each_known = pytest.mark.parametrize("name", KNOWN)
 
 
@@ -52,8 +53,9 @@ def test_what_each_dialect_can_do():
     def able(ability):
         return [name for name in dialects.names() if getattr(dialects.named(name), ability)]
 
-    assert able("knows_maths") == ["easyrec", "keras", "keras_v2", "zoo"]
-    assert able("can_paste") == ["keras", "keras_v2", "zoo"]
+    assert able("knows_maths") == ["easyrec", "keras", "keras_v2", "zoo", "torch"]
+    assert able("runs_on_engine") == ["easyrec", "keras", "keras_v2", "zoo"]
+    assert able("can_paste") == ["keras", "keras_v2", "zoo", "torch"]
     assert able("is_native_to_keras") == ["keras"]
     assert able("tunes_step_time") == ["rewriter"]
 
@@ -75,7 +77,7 @@ def test_the_table_loads_nothing_heavy():
 
 
 def test_no_code_outside_the_dialects_names_a_schema():
-    quoted_name = re.compile(r'"(easyrec|keras_v2|zoo|rewriter)"')
+    quoted_name = re.compile(r'"(easyrec|keras_v2|zoo|torch|rewriter)"')
     others = [path for path in (ROOT / "hpo").rglob("*.py") if path.parent.name != "dialects"]
     naming = [path.name for path in others if quoted_name.search(path.read_text())]
     # The table of trainers has a key that is spelled like EasyRec's schema.
@@ -92,7 +94,8 @@ def test_its_tables_have_a_row_for_each_member_of_its_proto(name):
 @each_known
 def test_its_default_config_is_adam_at_the_usual_rate(name):
     config = hpo.Config(dialects.named(name).default_config, name)
-    assert plan_of(config).updates[0].rule.startswith("adam")
+    assert short_name(chosen(config.message)[0]) == "adam"
+    assert plan_of(config).updates[0].rule.startswith("adam") == config.dialect.runs_on_engine
     assert hpo.learning_rates(config, 3) == pytest.approx([0.001] * 3)
     assert list(dead_settings(config, 100)) == []
     assert dialects.of_message(config.message) is config.dialect
@@ -141,7 +144,7 @@ def test_only_a_message_has_a_dialect():
 
 
 def test_a_message_of_another_schema_has_no_maths():
-    with pytest.raises(hpo.InputError, match="maths of easyrec, keras, keras_v2, zoo are known"):
+    with pytest.raises(hpo.InputError, match="maths of easyrec, keras, keras_v2, zoo, torch are"):
         plan_of(hpo.Config("", "rewriter"))
 
 
@@ -153,6 +156,7 @@ def test_a_message_of_another_schema_has_no_maths():
         ("adam { learning_rate { constant { learning_rate: 1 } } }", "keras"),
         ("adamax { learning_rate { constant { learning_rate: 1 } } }", "keras_v2"),
         ("adam { learning_rate { default { lr: 1 } } }", "zoo"),
+        ("adam { learning_rate { constant { lr: 1 } } }", "torch"),
         ("adam { unheard_of: 1 }", "text"),
         ("base_lr: 0.1 momentum: 0.9", "text"),
         ("train_config { optimizer { adam_optimizer {} } }", "text"),

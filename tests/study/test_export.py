@@ -102,7 +102,7 @@ def test_an_optimizer_is_pasted_as_python_or_json():
 
 
 def test_a_trainer_that_reads_the_text_has_nothing_to_paste():
-    assert refusal(searched(), form="json").startswith("--format json is for keras, keras_v2 and")
+    assert refusal(searched(), form="json").startswith("--format json is for keras, keras_v2, ")
 
 
 class TestInPlace:
