@@ -59,8 +59,8 @@ def other_metrics(records: Iterable[Record], metric: str, selection: Selection) 
     own_by_record = [
         [value for value in record if _is_own(value, metric, selection)] for record in records
     ]
+    own_split = _split_of_metric([own for own in own_by_record if own], selection)
     all_own = [value for own in own_by_record for value in own]
-    own_split = min((value.split for value in all_own), default=Split.UNSPECIFIED)
     own_labels = {value.context.label for value in all_own if value.split is own_split}
 
     last_values = {}
@@ -84,6 +84,15 @@ def _is_own(value: Value, metric: str, selection: Selection) -> bool:
     """Whether a value is the study's metric, on whichever rows."""
     series = series_of(metric, value.name, value.context)
     return series is not None and selection.label in (None, series.label)
+
+
+def _split_of_metric(own_by_record: Sequence[Record], selection: Selection) -> Split:
+    """The rows that the study's metric is on, given its values in the records that have any."""
+    if selection.split == Split.UNSPECIFIED:
+        # In a chain, the last command's plain value counts, whatever the earlier ones reported.
+        own_by_record = own_by_record[-1:]
+    splits = [value.split for own in own_by_record for value in own]
+    return min(splits, default=Split.UNSPECIFIED)
 
 
 def _is_on_validation_rows(value: Value, own_split: Split, is_beside_own: bool) -> bool:

@@ -45,9 +45,23 @@ class Printed(Source):
         """What a line such as "Evaluating" says about the values below it."""
         self._last_bar: Bar | None = None
         """The evaluation's progress bar, if the metric's last line was one, at the present step."""
+        self._earlier_extent = Extent()
+        """How far the earlier commands of a chain came."""
 
     @property
     def extent(self) -> Extent:
+        return max(self._earlier_extent, self._extent_of_command)
+
+    def start_next_command(self) -> None:
+        """Counts anew, so that the batches of an evaluation do not lengthen the training."""
+        self._earlier_extent = self.extent
+        self.counter = StepCounter()
+        self._pattern_counter = StepCounter()
+        self._heading = Series()
+        self._last_bar = None
+
+    @property
+    def _extent_of_command(self) -> Extent:
         extent = self.counter.extent
         if not extent.steps and not extent.epochs:
             return Extent(epochs=self._pattern_counter.extent.steps)
@@ -58,7 +72,7 @@ class Printed(Source):
 
     def take(self, lines: bytes) -> Iterator[Reading]:
         for line in self._sieve.worth_reading(lines):
-            yield from self._read_line(plain_text(line))
+            yield from map(self._after_earlier_commands, self._read_line(plain_text(line)))
 
     def note_names(self, text: str) -> None:
         """Notes the name of every value in some output, to list them if the metric is missing."""
@@ -82,6 +96,13 @@ class Printed(Source):
         else:
             readings = list(self._read_pairs(values, line))
         return self._with_progress(readings, line)
+
+    def _after_earlier_commands(self, reading: Reading) -> Reading:
+        """A reading whose step is no less than the earlier commands of a chain have reached."""
+        earlier_steps = self._earlier_extent.steps
+        if (reading.step or 0) >= earlier_steps:
+            return reading
+        return dataclasses.replace(reading, step=earlier_steps)
 
     def _values_on(self, line: str) -> list[Pair]:
         """Takes in a line's counters or its heading, and gives its other pairs."""

@@ -64,6 +64,9 @@ class Source:
         """
         return iter(())
 
+    def start_next_command(self) -> None:
+        """Is called between two commands of a chain. A file is simply read on."""
+
     def records(self, output: str) -> Iterator[Record]:
         """The values of any name, once the run has ended. `output` is the end of its log."""
         raise NotImplementedError

@@ -121,6 +121,9 @@ class Tracker:
         self._report = report
         self._goal = goal
         self._histories: dict[Series, _History] = {}
+        self._earlier_histories: dict[Series, _History] = {}
+        """The held-out series of a chain's earlier commands, which a later one may continue."""
+        self._is_in_new_command = False
         self._training_values = 0
         self._reported_at = 0.0
         self._decimal_mark = job.selection.decimal_mark if job.selection else goal.decimal_mark
@@ -138,6 +141,10 @@ class Tracker:
             return []
         return self._preferred().curve(self._decimal_mark)
 
+    def start_next_command(self) -> None:
+        """Is called between two commands of a chain. The last one that reports is what counts."""
+        self._is_in_new_command = True
+
     def add(self, reading: Reading) -> None:
         """Takes the next reading. That may set `early_end`."""
         series = self._kept_as(reading.series)
@@ -145,8 +152,11 @@ class Tracker:
             return
         if not series.split.is_held_out:
             self._training_values += 1
+        if self._is_in_new_command:
+            self._set_histories_aside()
         if series not in self._histories:
-            self._histories[series] = _History(self._goal, Summary(reading))
+            earlier = self._earlier_histories.get(series)
+            self._histories[series] = earlier or _History(self._goal, Summary(reading))
         history = self._histories[series]
         history.summary.training_values_before = self._training_values
         history.add(reading)
@@ -189,6 +199,16 @@ class Tracker:
     @property
     def _has_diverged(self) -> bool:
         return self.early_end is not None and self.early_end.state == "diverged"
+
+    def _set_histories_aside(self) -> None:
+        """Makes way for the values of a later command, so that the choice is among those."""
+        self._earlier_histories = {
+            series: history
+            for series, history in self._histories.items()
+            if series.split.is_held_out
+        }
+        self._histories = {}
+        self._is_in_new_command = False
 
     def _kept_as(self, series: Series) -> Series | None:
         """The series that a reading goes under, or None for one that is not kept."""

@@ -33,6 +33,31 @@ def _as_list(value: Any) -> Any:
     return [value]
 
 
+def _as_commands(value: Any) -> Any:
+    """A list of commands is a chain, and anything else is a chain of one."""
+    if value is None:
+        return None
+    is_chain = isinstance(value, list) and any(isinstance(item, list) for item in value)
+    if is_chain and not all(isinstance(item, list) for item in value):
+        raise ValueError("in a chain, write each command as a list of its own: [[...], [...]]")
+    commands = [_as_arguments(command) for command in (value if is_chain else [value])]
+    for command in commands:
+        _require_arguments(command)
+    return commands
+
+
+def _require_arguments(command: Any) -> None:
+    if not isinstance(command, list) or not command:
+        raise ValueError(f"expected a program and its arguments, not {command!r:.60}")
+    for argument in command:
+        if not isinstance(argument, str | int | float):
+            raise ValueError(
+                f"an argument must be text, not {argument!r:.60}. Put a placeholder in quotes"
+            )
+    if "&&" in command:
+        raise ValueError("there is no shell to read &&. Write a chain: [[...], [...]]")
+
+
 def _as_arguments(value: Any) -> Any:
     """A command may be one line, as a shell would split it. In a list, `true` is a word."""
     if isinstance(value, str):
@@ -123,10 +148,11 @@ class Train(Keys):
     """The section `train`: one key that chooses a trainer, and that trainer's options.
 
     A trainer's keys need not be declared here. Those that only its row in `TRAINERS` names are
-    accepted as they are, and `given` hands them over.
+    accepted as they are, and `given` hands them over. `command` is always a chain here: a list
+    of commands, each a list of arguments.
     """
 
-    command: Annotated[list[str] | None, BeforeValidator(_as_arguments)] = Field(None, min_length=1)
+    command: Annotated[list[list[str]] | None, BeforeValidator(_as_commands)] = None
     python: str | None = None
     keras: str | None = None
     data: str | None = None
@@ -182,7 +208,9 @@ class Train(Keys):
         """Whether the trainer is handed the run's length, and need not find it in its config."""
         if self.easyrec:
             return False
-        return self.command is None or any("{steps}" in argument for argument in self.command)
+        if self.command is None:
+            return True
+        return any("{steps}" in argument for command in self.command for argument in command)
 
     def _trainer_keys(self) -> list[str]:
         return [key for key in TRAINERS if self.given(key) is not None]

@@ -101,8 +101,8 @@ def _discovered(file: SpaceFile) -> Discovery:
     train = file.spec.train
     assert train
     found = Discovery(file.folder)
-    if train.command:
-        found.add_command(train.command)
+    for command in train.command or []:
+        found.add_command(command)
     function_reference = train.python or train.keras
     if function_reference:
         script, _, _ = function_reference.rpartition(":")

@@ -94,8 +94,10 @@ def _identity_of_0_1(file: SpaceFile) -> dict[str, str]:
     train = train_of(file)
     identity = {"data": _data_digest_of_0_1(file)}
     if train.command:
-        files = _files_of_command(train.command, file.folder)
-        identity["command"] = short_hash(f"{train.command} {_digest_of_0_1(files)}")
+        # 0.1 had no chains, so the arguments of a chain match none of its hashes.
+        arguments = [argument for command in train.command for argument in command]
+        files = _files_of_command(arguments, file.folder)
+        identity["command"] = short_hash(f"{arguments} {_digest_of_0_1(files)}")
     else:
         script, _, function_name = str(train.python).rpartition(":")
         digest = _digest_of_0_1([file.folder / script])

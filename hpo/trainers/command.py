@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hpo.config.schema import bundled
@@ -21,7 +21,7 @@ from hpo.readings.tracker import Goal, Tracker
 from hpo.trainers import endings, trial_folder
 from hpo.trainers.base import Request, Say, Trainer, TrainerInfo
 from hpo.trainers.command_checks import require_runnable
-from hpo.trainers.logs import Log
+from hpo.trainers.logs import Log, end_line
 from hpo.trainers.running_command import POLL_SECONDS, RunningCommand
 from hpo.trainers.secrets import Masker
 
@@ -35,17 +35,17 @@ BYTES_OF_RESULTS = 2**19
 
 @dataclass
 class CommandTrainer(Trainer):
-    """Runs a command for each job, and reads the metric while it runs.
+    """Runs a command, or a chain of them, for each job, and reads the metric while it runs.
 
     Attributes:
-        command: The program and its arguments, with placeholders such as `{config}`.
+        commands: Each program with its arguments, with placeholders such as `{config}`.
         config_name: What a trial's copy of the config is called.
         goal: The metric to read.
         regex: This and the next two are the keys under `metric` that say where to read it.
         environment: Variables to set for it.
     """
 
-    command: Sequence[str]
+    commands: Sequence[Sequence[str]]
     config_name: str
     goal: Goal
     regex: str | None = None
@@ -55,13 +55,13 @@ class CommandTrainer(Trainer):
 
     @classmethod
     def from_request(cls, request: Request) -> CommandTrainer:
-        file, command = request.file, request.train.command
-        assert command
-        require_runnable(command, file)
+        file, commands = request.file, request.train.command
+        assert commands
+        require_runnable(commands, file)
         metric = file.spec.metric
         return cls(
             folder=file.folder,
-            command=command,
+            commands=commands,
             config_name=file.config_name,
             goal=request.goal,
             regex=metric.regex,
@@ -70,14 +70,15 @@ class CommandTrainer(Trainer):
         )
 
     def masker(self) -> Masker:
-        return Masker(self.command)
+        return Masker([argument for command in self.commands for argument in command])
 
     def start(self, say: Say) -> TrainerInfo:
         if self.events:
             # Compiling the schema of event files takes a moment, which no trial should pay for.
             bundled("events")
         self._masker = self.masker()
-        return TrainerInfo({"command": str(list(self.command))})
+        # Studies store a hash of this text, so one command must stay a flat list.
+        return TrainerInfo({"command": " ".join(str(list(command)) for command in self.commands)})
 
     def run(self, jobs: Sequence[Job], report: Report) -> list[Outcome]:
         return [self._run(job, Tracker(job, report, self.goal)) for job in jobs]
@@ -91,12 +92,26 @@ class CommandTrainer(Trainer):
             "steps": job.steps,
             "python": sys.executable,
         }
-        arguments = [_filled(argument, placeholders) for argument in self.command]
         source = self._source(job.dir, placeholders)
         log = job.dir / LOG
-        with RunningCommand(arguments, self.folder, self.environment) as command:
-            status = _follow(command, Log(log, self._masker), source, tracker)
-        return self._outcome(status, log, source, tracker)
+        for number, template in enumerate(self.commands, 1):
+            if number > 1:
+                end_line(log)
+                source.start_next_command()
+                tracker.start_next_command()
+            arguments = [_filled(argument, placeholders) for argument in template]
+            with RunningCommand(arguments, self.folder, self.environment) as command:
+                status = _follow(command, Log(log, self._masker), source, tracker)
+            if number == len(self.commands):
+                break
+            if tracker.early_end:
+                return tracker.early_end
+            if status != 0 or source.is_loss_nan:
+                break
+        outcome = self._outcome(status, log, source, tracker)
+        if status and outcome.state == "failed" and len(self.commands) > 1:
+            return replace(outcome, reason=f"command {number} of the chain: {outcome.reason}")
+        return outcome
 
     def _source(self, folder: Path, placeholders: Mapping[str, object]) -> Source:
         """Where the metric of the trial with this folder is read from."""

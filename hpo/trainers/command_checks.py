@@ -23,19 +23,21 @@ class _Argument(NamedTuple):
     value: str
 
 
-def require_runnable(command: Sequence[str], file: SpaceFile) -> None:
-    """Raises `InputError` for a command that cannot run, or whose trials could not be trusted."""
+def require_runnable(commands: Sequence[Sequence[str]], file: SpaceFile) -> None:
+    """Raises `InputError` for commands that cannot run, or whose trials could not be trusted."""
     with file.at("train", "command"):
-        if not _uses(command, "{config}") and not _uses(command, "{trial_dir}"):
+        if not _uses(commands, "{config}") and not _uses(commands, "{trial_dir}"):
             raise InputError(
                 'no argument holds "{config}", so every trial would train the same config. Add it.'
             )
-        _require_program(command[0], file.folder)
-        if _uses(command, "{steps}") and not file.length.steps:
+        for program, *_ in commands:
+            _require_program(program, file.folder)
+        if _uses(commands, "{steps}") and not file.length.steps:
             raise InputError(
                 "it uses {steps}, but the config does not say how many a run has. Add steps: N."
             )
-        _require_own_folders(command, file)
+        for command in commands:
+            _require_own_folders(command, file)
     metric = file.spec.metric
     if metric.regex is not None:
         with file.at("metric", "regex"):
@@ -46,8 +48,8 @@ def require_runnable(command: Sequence[str], file: SpaceFile) -> None:
                 _require_inside_trial_folder(Path(path))
 
 
-def _uses(command: Sequence[str], placeholder: str) -> bool:
-    return any(placeholder in argument for argument in command)
+def _uses(commands: Sequence[Sequence[str]], placeholder: str) -> bool:
+    return any(placeholder in argument for command in commands for argument in command)
 
 
 def _require_program(program: str, folder: Path) -> None:

@@ -53,7 +53,7 @@ class RealTrainer(CommandTrainer):
         environment = {
             name: os.environ.get(name, usual) for name, usual in _ENGINE_VARIABLES.items()
         }
-        trainer = cls(file.folder, command, config_name, request.goal, environment=environment)
+        trainer = cls(file.folder, [command], config_name, request.goal, environment=environment)
         return trainer.reading(request.goal)
 
     def reading(self, goal: Goal) -> Self:
@@ -93,7 +93,7 @@ class ReplayTrainer(Trainer):
         real = RealTrainer.from_request(request)
         capture = Capture(
             folder=cache.folder,
-            python=real.command[0],
+            python=real.commands[0][0],
             environment=real.environment,
             pipeline=config.text,
             depends_on=repr([pipeline.without_optimizer(config), cache.input_digests()]),

@@ -45,6 +45,14 @@ class Log:
         return lines
 
 
+def end_line(path: Path) -> None:
+    """Ends a log's last line if it is open, so that the next command starts on a new one."""
+    with path.open("a+b") as file:
+        file.seek(max(file.tell() - 1, 0))
+        if file.read(1) not in (b"", b"\n"):
+            file.write(b"\n")
+
+
 @contextmanager
 def logging_own_output(log: Log) -> Iterator[None]:
     """Copies what this worker prints to a log: from Python, native code or a child process.
