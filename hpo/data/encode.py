@@ -17,6 +17,7 @@ from hpo.data.columns import (
 )
 from hpo.data.encoded import Encoded, Rows
 from hpo.data.features import Features, copies_label, features_of
+from hpo.data.headers import respelled
 from hpo.data.labels import Labels, labels_of
 from hpo.data.splits import Split
 from hpo.errors import InputError, located, suggest
@@ -27,6 +28,7 @@ def encode(train: Train, folder: Path, say: Callable[[str], None]) -> Encoded:
     """Reads and encodes `train.data`, and says what it took each column for."""
     assert train.data and train.label
     frame = tables.read(train.data, folder, train.label, train.columns)
+    frame = respelled(frame, _named_columns(train))
     rows_in_data = len(frame)
     with located(train.data):
         _require_columns(train, frame)
@@ -56,6 +58,12 @@ def encode(train: Train, folder: Path, say: Callable[[str], None]) -> Encoded:
 def _time_column(train: Train) -> str | None:
     """The name of the column by which the latest rows are chosen for validation, if any."""
     return train.validation.by if isinstance(train.validation, Latest) else None
+
+
+def _named_columns(train: Train) -> list[str]:
+    """All names of columns that the user typed under `train`."""
+    names = [train.label, _time_column(train), *train.categorical, *train.numeric, *train.ignore]
+    return [name for name in names if name is not None]
 
 
 def _require_columns(train: Train, frame: pd.DataFrame) -> None:
@@ -93,6 +101,7 @@ def _with_validation_rows(
     train: Train, frame: pd.DataFrame, validation_frame: pd.DataFrame
 ) -> pd.DataFrame:
     """One table with the rows of the validation file at its end."""
+    validation_frame = respelled(validation_frame, frame.columns)
     needed = [str(name) for name in frame if name not in train.ignore]
     lacking = [name for name in needed if name not in validation_frame]
     if lacking:

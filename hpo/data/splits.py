@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from hpo.data.columns import Array, Column
 from hpo.errors import InputError
@@ -42,12 +41,7 @@ def by_time(rows: Array, column: Column, share: float) -> Split:
 
 def _times(column: Column) -> Array:
     """Each row's number, or its date in seconds since the first."""
-    if column.is_text and not column.possible_decimal_marks:
-        dates = pd.to_datetime(column.values, format="ISO8601", errors="coerce", utc=True)
-        time_by_code = np.append((dates - dates.min()).dt.total_seconds(), np.nan)
-    else:
-        time_by_code = column.numbers
-    times = time_by_code[column.codes]
+    times = column.times[column.codes]
     is_missing = np.isnan(times)
     if is_missing.any():
         row_number = int(np.argmax(is_missing)) + 1

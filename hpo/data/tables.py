@@ -1,25 +1,24 @@
-"""Reads CSV, TSV or Parquet files, or calls a user's loader.
-
-DuckDB works out a text file's delimiter and quoting.
-"""
+"""Reads CSV, TSV or Parquet files, or calls a user's loader."""
 
 import glob
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
 import duckdb
 import pandas as pd
 
 from hpo import usercode
+from hpo.data.delimited import DelimitedFile
+from hpo.data.headers import respelled
 from hpo.errors import InputError
 
-MAX_TITLE_ROWS = 20
-"""The most rows that may lie above the header."""
 MAX_CAUSE_LENGTH = 400
 
 _LOADER = re.compile(r"\.py(:|$)")
 _SPREADSHEET_SUFFIXES = (".xls", ".xlsx", ".ods")
 _PARQUET_SUFFIXES = (".parquet", ".pq")
+_EMPTY_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # The end of DuckDB's message suggests options of its own, which a user cannot pass.
 _DUCKDB_ADVICE = re.compile(r"\n\s*(?:Possible|The search space)")
 
@@ -28,7 +27,7 @@ def read(source: str, folder: Path, label: str, names: list[str] | None) -> pd.D
     """The table that `source` gives. The cells of a text file are left as text.
 
     Args:
-        source: A file, a glob of files, or `loader.py:function`.
+        source: A file, a folder or a glob of files, or `loader.py:function`.
         folder: What `source` is relative to.
         label: The name of the label, by which a header is recognised.
         names: The names of the columns, for files that have no header.
@@ -39,109 +38,102 @@ def read(source: str, folder: Path, label: str, names: list[str] | None) -> pd.D
             raise InputError(
                 f"{source} gave a {type(frame).__name__}. Make it return a pandas DataFrame."
             )
-        return _tidied(frame, source)
+        frame = _with_tidy_names(frame, source).dropna(how="all")
+    else:
+        frame = _read_files(source, folder, label, names)
+    if frame.empty:
+        raise InputError(f"{source} has no rows.")
+    return frame.reset_index(drop=True)
 
+
+def _files_of(source: str, folder: Path) -> list[Path]:
+    """The file of this name, the files in the folder of this name, or those that match a glob."""
+    path = folder / source
+    if path.is_file():
+        return [path]
+    if path.is_dir():
+        return _parts_in(path)
+    # `Path.glob` would refuse an absolute pattern.
+    matches = glob.glob(source, root_dir=folder, recursive=True)  # noqa: PTH207
+    paths = [folder / match for match in matches]
+    files = sorted(each for each in paths if each.is_file() and each.name != "_SUCCESS")
+    if not files:
+        raise InputError(f"{path}: no such file. Paths are relative to the space file.")
+    return files
+
+
+def _parts_in(folder: Path) -> list[Path]:
+    """The files of a table that is saved as a folder. As in Spark, `_` or `.` hides a name."""
+    if (folder / "_delta_log").is_dir():
+        raise InputError(
+            f"{folder} is a Delta table, whose files may hold deleted rows. Export it as Parquet."
+        )
+    files = []
+    for path in sorted(folder.rglob("*")):
+        is_hidden = any(part.startswith(("_", ".")) for part in path.relative_to(folder).parts)
+        if path.is_file() and not is_hidden:
+            files.append(path)
+    if not files:
+        raise InputError(f"{folder}: the folder has no data files.")
+    return files
+
+
+def _partition_of(part: Path) -> dict[str, str]:
+    """The columns that only a part's folders hold, as in `country=de/part-0.parquet`."""
+    pairs = [name.split("=", 1) for name in part.parent.parts if "=" in name]
+    return {
+        unquote(name): "" if value == _EMPTY_PARTITION else unquote(value) for name, value in pairs
+    }
+
+
+def _read_files(source: str, folder: Path, label: str, names: list[str] | None) -> pd.DataFrame:
+    """The rows of all files, under the names that the first one has."""
     files = _files_of(source, folder)
-    frames = [_tidied(_read_file(file, label, names), file) for file in files]
-    for file, frame in zip(files, frames, strict=True):
-        unshared = set(frame.columns) ^ set(frames[0].columns)
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+        database.execute("SET enable_progress_bar = false")
+        frames = [_read_file(file, database, label, names) for file in files]
+    if (folder / source).is_dir():
+        frames = [
+            frame.assign(**_partition_of(file.relative_to(folder / source)))
+            for file, frame in zip(files, frames, strict=True)
+        ]
+    first, *others = frames
+    others = [respelled(frame, first.columns) for frame in others]
+    for file, frame in zip(files[1:], others, strict=True):
+        unshared = set(frame.columns) ^ set(first.columns)
         if unshared:
             raise InputError(
                 f"{file} and {files[0]} differ in their columns: {', '.join(sorted(unshared))}."
             )
-    return pd.concat(frames, ignore_index=True)
+    return pd.concat([first, *others], ignore_index=True)
 
 
-def _files_of(source: str, folder: Path) -> list[Path]:
-    """The file of this name, or else the files that match it as a glob."""
-    if (folder / source).is_file():
-        return [folder / source]
-    # `Path.glob` would refuse an absolute pattern.
-    matches = glob.glob(source, root_dir=folder, recursive=True)  # noqa: PTH207
-    files = sorted(folder / match for match in matches if (folder / match).is_file())
-    if not files:
-        raise InputError(f"{folder / source}: no such file. Paths are relative to the space file.")
-    return files
-
-
-def _read_file(file: Path, label: str, names: list[str] | None) -> pd.DataFrame:
-    """One file, with the names of its columns."""
+def _read_file(
+    file: Path, database: duckdb.DuckDBPyConnection, label: str, names: list[str] | None
+) -> pd.DataFrame:
+    """One file, with the names of its columns and without its empty rows."""
     suffix = file.suffix.lower()
     if suffix in _SPREADSHEET_SUFFIXES:
         raise InputError(f"{file}: spreadsheets are not read. Save it as CSV (UTF-8).")
     is_parquet = suffix in _PARQUET_SUFFIXES
-    frame = _read_with_duckdb(file, is_parquet)
-    if is_parquet or frame.empty:
-        return frame
-    if names is None:
-        return _under_header(frame, label)
-    if len(names) != frame.shape[1]:
-        raise InputError(
-            f"{file} has {frame.shape[1]} columns, but train.columns names {len(names)}."
-        )
-    return frame.set_axis(names, axis=1)
-
-
-def _read_with_duckdb(file: Path, is_parquet: bool) -> pd.DataFrame:
-    """All rows of a file. Those of a text file include its header."""
-    # DuckDB takes every path as a glob.
-    path = glob.escape(str(file))
     try:
-        with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
-            database.execute("SET enable_progress_bar = false")
-            if is_parquet:
-                table = database.read_parquet(path)
-            else:
-                table = database.read_csv(
-                    path, header=False, all_varchar=True, hive_partitioning=False
-                )
-            return pd.DataFrame(table.df())
+        if is_parquet:
+            # DuckDB takes every path as a glob.
+            frame = database.read_parquet(glob.escape(str(file))).df().dropna(how="all")
+        else:
+            frame = DelimitedFile(file, database, label, names).read()
     except duckdb.Error as error:
         message = _DUCKDB_ADVICE.split(str(error))[0]
         cause = " ".join(message.split())[:MAX_CAUSE_LENGTH]
-        raise InputError(
-            f"{file}: cannot be read. {cause} "
-            "Save it as UTF-8, with one kind of line end and the same columns on each row."
-        ) from error
+        fix = "Export it again." if is_parquet else "Save it as UTF-8, with every quote closed."
+        raise InputError(f"{file}: cannot be read. {cause} {fix}") from error
+    return _with_tidy_names(frame, file)
 
 
-def _under_header(frame: pd.DataFrame, label: str) -> pd.DataFrame:
-    """The rows below the header, named by it.
-
-    Where several files were joined, the header comes again further down, and is dropped there.
-    """
-    first_rows = frame.head(MAX_TITLE_ROWS + 1).fillna("").to_numpy()
-    candidates = [[cell.strip() for cell in row] for row in first_rows]
-    header_row = _header_row(candidates, label)
-    header = candidates[header_row]
-    body = frame[header_row + 1 :]
-
-    repeated_headers = body
-    for position, name in enumerate(header):
-        if name:
-            is_same = repeated_headers.iloc[:, position] == frame.iat[header_row, position]
-            repeated_headers = repeated_headers[is_same]
-    names = [name or f"column{position}" for position, name in enumerate(header)]
-    return body.drop(repeated_headers.index).set_axis(names, axis=1)
-
-
-def _header_row(rows: list[list[str]], label: str) -> int:
-    """The index of the first row that names the label. A row with several cells beats a title."""
-
-    def likeness(index: int) -> tuple[bool, bool]:
-        filled_cells = [cell for cell in rows[index] if cell]
-        return label in rows[index], len(filled_cells) > 1
-
-    return max(range(len(rows)), key=likeness)
-
-
-def _tidied(frame: pd.DataFrame, source: str | Path) -> pd.DataFrame:
-    """The table without empty rows, and with the names of its columns stripped of spaces."""
+def _with_tidy_names(frame: pd.DataFrame, source: str | Path) -> pd.DataFrame:
+    """The table with the names of its columns stripped of spaces. No two may be the same."""
     frame = frame.rename(columns=lambda name: str(name).strip())
-    frame = frame.dropna(how="all").reset_index(drop=True)
     if frame.columns.has_duplicates:
         duplicate = frame.columns[frame.columns.duplicated()][0]
         raise InputError(f"{source}: two columns are called {duplicate}. Rename one.")
-    if frame.empty:
-        raise InputError(f"{source} has no rows.")
     return frame

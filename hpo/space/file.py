@@ -41,6 +41,12 @@ NO_STEPS = "the config does not say how many steps a run has. Add that, as steps
 
 _FOLDER_NAME = re.compile(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]{0,150}")
 
+_PASTE_MARKS = {
+    r"^```": "``` is a Markdown code fence. Remove the fences.",
+    # In the indent, after a list's dash, or after a key's colon.
+    r"^ *(-|(- +)?[\w.]+:)? *\u00a0": "it has a no-break space. Type a plain space in its place.",
+}
+
 _SECTIONS: dict[str, type[spec.Keys]] = {
     "train": spec.Train,
     "metric": spec.Metric,
@@ -308,9 +314,22 @@ def _require_within_limits(text: str) -> None:
             raise InputError(_TOO_DEEP) from None
 
 
+def _require_no_paste_marks(text: str) -> None:
+    """Refuses what comes along with text that is copied from a web page or a chat.
+
+    YAML takes a no-break space for a letter, so it would blame another line, or none.
+    """
+    for pattern, cause in _PASTE_MARKS.items():
+        found = re.search(pattern, text.removeprefix("\ufeff"), re.MULTILINE)
+        if found:
+            line = found.string.count("\n", 0, found.start()) + 1
+            raise InputError(f"line {line}: {cause}")
+
+
 def _parse(text: str) -> tuple[Any, dict[str, Any]]:
     """Reads YAML. It gives the document that has positions, and the same as plain values."""
     _require_within_limits(text)
+    _require_no_paste_marks(text)
     values_left = MAX_VALUES
 
     def plain(value: Any) -> Any:

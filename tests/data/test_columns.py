@@ -29,6 +29,7 @@ def numbers_in(made):
         ("1'234.5", 1234.5),
         ("(2.5)", -2.5),
         ("\u22122.5", -2.5),
+        ("2.5-", -2.5),
         ("12.5%", 0.125),
         (".5e2", 50),
         ("#N/A", np.nan),
@@ -155,3 +156,98 @@ def test_rows_of_one_time_are_not_split_apart():
 def test_unusable_times_are_refused(cells, message):
     with pytest.raises(InputError, match=message):
         splits.by_time(np.arange(2), column(cells), share=0.5)
+
+
+@pytest.mark.parametrize(
+    "name", ["userid", "ITEMID", "adid", "zipcode", "item", "product_category", "price_id"]
+)
+def test_whole_numbers_under_an_ids_name_are_categories(name):
+    assert column(list(range(30)) * 2, name).infer_kind() == "categorical"
+
+
+@pytest.mark.parametrize(
+    "name", ["price_per_item", "clicks per user", "n_item", "total_user", "humid", "valid"]
+)
+def test_whole_numbers_under_a_quantitys_name_are_numbers(name):
+    assert column(list(range(30)) * 2, name).infer_kind() == "numeric"
+
+
+AMOUNTS = [f"{number}.5" for number in range(30)]
+
+
+@pytest.mark.parametrize("word", ["unknown", ".", "#DIV/0!", "<NA>"])
+def test_a_word_for_no_value_leaves_a_column_numeric(word):
+    made = column(AMOUNTS + [word] * 30)
+    assert made.infer_kind() == "numeric"
+    assert np.isnan(numbers_in(made)).sum() == 30
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_any_other_word_among_many_numbers_is_refused_however_common(mark):
+    cells = [amount.replace(".", mark) for amount in AMOUNTS] + ["k.A."] * 30
+    with pytest.raises(InputError, match=r"column x: 'k\.A\.' in data row 31 is not a number"):
+        column(cells).infer_kind()
+
+
+def test_a_point_in_only_some_numbers_needs_evidence():
+    with pytest.raises(InputError, match=r"'1\.200' in data row 2 could have a decimal mark"):
+        numbers_in(column(["950", "1.200"]))
+    assert numbers_in(column(["950", "1.200", "1.200.000"])).tolist() == [950, 1200, 1200000]
+    assert numbers_in(column(["950", "1.200", "0.125"])).tolist() == [950, 1.2, 0.125]
+    assert numbers_in(column(["2.500", "1.200"])).tolist() == [2.5, 1.2]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["11.2023", "12.2023", "01.2024", "03.2024"],
+        ["2023.12", "2024.2", "2024.9", "2024.10"],
+        ["30122023", "31122023", "01012024", "02012024"],
+        ["20231230", "20231231", "20240101", "20240102"],
+        ["30.12.2023", "31.12.2023", "01.01.2024", "02.01.2024"],
+        ["12/30/2023", "12/31/2023", "1/1/2024", "1/2/2024"],
+        ["30 Dec 2023", "31 Dec 2023", "1 Jan 2024", "2 Jan 2024"],
+        ["31.12.2023 09:00", "31.12.2023 10:00", "01.01.2024 08:00", "01.01.2024 09:00"],
+        ["8.5", "9.5", "10.25", "11"],
+    ],
+    ids=lambda cells: cells[0],
+)
+def test_the_latest_rows_are_found_however_time_is_written(cells):
+    assert splits.by_time(np.arange(4), column(cells), share=0.5).validation.tolist() == [2, 3]
+
+
+def test_dates_that_read_both_ways_are_refused():
+    with pytest.raises(InputError, match="'01/02/2024' in data row 2 could have the day or the"):
+        splits.by_time(np.arange(2), column(["01/01/2024", "01/02/2024"]), share=0.5)
+
+
+def test_months_are_categories_and_timestamps_are_seconds():
+    assert column(["03.2024", "11.2023"]).infer_kind() == "categorical"
+    times = column(["2024-01-31 12:00:00", "NA", "2024-01-31T13:01:00+01:00"])
+    np.testing.assert_equal(numbers_in(times), [0, np.nan, 60])
+
+
+def test_a_stray_cell_among_timestamps_is_refused():
+    with pytest.raises(InputError, match="'soon' in data row 3 is not a time"):
+        column(["2024-01-31 12:00", "2024-01-31 13:00", "soon"]).infer_kind()
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["yes", "no"] * 20 + ["yse"], "mostly no or yes, but is 'yse' in data row 41"),
+        ([0, 1] * 20 + [7], "mostly 0 or 1, but is '7' in data row 41"),
+        (["0", "1"] * 20 + ["yes"] * 9, "mostly 0 or 1, but is 'yes' in data row 41"),
+        (["0", "1"] * 20 + ["oops"], "'oops' in data row 41 is not a number.* Correct the label"),
+        ([0, 1, 2] * 10 + [30], "data row 31 is the sum of all the others"),
+        ([*np.arange(30) + 0.5, 450], "data row 31 is the sum of all the others"),
+    ],
+)
+def test_a_slip_in_the_label_is_refused(cells, message):
+    with pytest.raises(InputError, match=message):
+        labels_of(column(cells), None)
+
+
+def test_a_rare_class_is_kept_if_the_task_says_so():
+    labels = labels_of(column(["a", "b"] * 20 + ["c"]), "multiclass")
+    assert labels.description == "multiclass (a, b, c)"

@@ -8,6 +8,7 @@ from support import PIPELINE, block
 import hpo
 from hpo import dialects
 from hpo.config.length import PLACEHOLDER_STEPS, Origin
+from hpo.errors import InputError
 from hpo.init import init
 from hpo.space.file import SpaceFile
 
@@ -138,3 +139,16 @@ def test_init_writes_nothing_after_a_mistake(initialised, config, options, messa
     with pytest.raises(hpo.InputError, match=message):
         initialised(config, **options)
     assert not Path("space.yaml").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("```yaml\ntrials: 5\n```\n", "line 1: ``` is a Markdown code fence"),
+        ("steps: 5\ntrials:\u00a05\n", "line 2: it has a no-break space"),
+        ("train:\n\u00a0\u00a0data: rows.csv\n", "line 2: it has a no-break space"),
+    ],
+)
+def test_the_marks_of_pasted_text_are_named(write, text, message):
+    with pytest.raises(InputError, match=message):
+        SpaceFile(write("space.yaml", text))

@@ -1,0 +1,223 @@
+"""Reads a CSV or TSV file. DuckDB splits it into cells, and we decide which rows are data."""
+
+import csv
+import glob
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pandas as pd
+
+from hpo.data.headers import MAX_TITLE_ROWS, header_likeness, header_row
+from hpo.errors import InputError
+
+MAX_SHOWN_LENGTH = 60
+"""How much of a row a message shows."""
+ESCAPE_SAMPLE_LINES = 20_000
+"""How many lines are searched for a quotation mark that is escaped with a backslash."""
+
+_OPTIONS: dict[str, Any] = {
+    "auto_detect": False,
+    "hive_partitioning": False,
+    "header": False,
+    "skip": 0,
+    "comment": "",
+    # Allows both kinds of line end in one file, and a quotation mark inside a cell.
+    "strict_mode": False,
+    # Lets titles and lines of spaces through. A cell that a row lacks is NULL, and an empty one is
+    # "", since no unquoted cell is a line break.
+    "null_padding": True,
+    "nullstr": "\n",
+    "allow_quoted_nulls": False,
+    # DuckDB's parallel reader cannot pad the rows of a file that has line breaks in its cells.
+    "parallel": False,
+}
+_AS_LINES = _OPTIONS | {
+    "delim": "\x1f",
+    "quote": "",
+    "escape": "",
+    "null_padding": False,
+    "nullstr": "",
+    "columns": {"text": "VARCHAR"},
+}
+"""Reads each line as one cell. With one column, DuckDB keeps the empty lines too."""
+_DELIMITERS_AND_QUOTES = [(delimiter, quote) for quote in "\"'" for delimiter in ",\t;|"]
+_SUMMARY_WORD = re.compile(
+    r"(?i)(grand |sub)?(total[se]?|sum|summe|gesamt(summe)?|mean|average|итого|合计|总计|合計):?"
+)
+
+
+class DelimitedFile:
+    """A text file whose rows are counted from 0, with titles but without empty lines.
+
+    Its delimiter is the one that sets the label's name apart, or that gives a file with no header
+    as many cells as it has `names`. DuckDB's own guess goes by how even the rows are, and so takes
+    a file with one ragged row for a single column.
+    """
+
+    def __init__(
+        self, path: Path, database: duckdb.DuckDBPyConnection, label: str, names: list[str] | None
+    ) -> None:
+        self._path = path
+        self._database = database
+        self._label = label
+        self._names = names
+        first_lines = [text for _, text in self._lines().limit(MAX_TITLE_ROWS + 1).fetchall()]
+        if not first_lines:
+            raise InputError(f"{path} has no rows.")
+        splits = {pair: _split(first_lines, *pair) for pair in _DELIMITERS_AND_QUOTES}
+        self._delimiter, quote = max(splits, key=lambda pair: self._fit(splits[pair]))
+
+        # DuckDB drops the cells beyond the last column, so a spare one shows that there are some.
+        widest_row = max(map(len, splits[self._delimiter, quote]), default=1)
+        self._cell_names = [f"cell{position}" for position in range(widest_row + 1)]
+        self._options = _OPTIONS | {
+            "delim": self._delimiter,
+            "quote": quote,
+            "escape": self._escape(quote),
+            "columns": dict.fromkeys(self._cell_names, "VARCHAR"),
+        }
+
+    def _escape(self, quote: str) -> str:
+        """What precedes a quotation mark in a cell: another one, or from Spark a backslash."""
+        inner_quote = _literal(rf"\\{quote}[^{quote}{self._delimiter}]")
+        lines = self._lines().limit(ESCAPE_SAMPLE_LINES)
+        return "\\" if lines.filter(f"regexp_matches(text, {inner_quote})").fetchall() else quote
+
+    def _fit(self, rows: list[list[str]]) -> tuple[int, ...]:
+        """How well one way to split the first lines suits what the user said of the table."""
+        if self._names is not None:
+            widths = [len(row) for row in rows if len(row) > 1]
+            return widths.count(len(self._names)), len(widths)
+        return max((header_likeness(row, self._label) for row in rows), default=())
+
+    def read(self) -> pd.DataFrame:
+        """The data rows as text, under the file's own header or else under the given names."""
+        names = self._names
+        first_rows = self._rows(MAX_TITLE_ROWS + 1)
+        if names is None:
+            header_index = header_row(first_rows, self._label)
+            header = first_rows[header_index]
+            body = self._body(header_index + 1, header)
+            body = _without_repeats(body, header)
+            names = [name.strip() or f"column{position}" for position, name in enumerate(header)]
+        else:
+            self._require_names_fit(names, first_rows)
+            body = self._body(0, names)
+        self._require_no_summary(body)
+        return body.set_axis(names, axis=1)
+
+    def _require_names_fit(self, names: list[str], first_rows: list[list[str]]) -> None:
+        if all(len(row) != len(names) for row in first_rows):
+            raise InputError(
+                f"{self._path} has {len(first_rows[-1])} columns, "
+                f"but train.columns names {len(names)}."
+            )
+
+    def _body(self, first_row: int, header: list[str]) -> pd.DataFrame:
+        """The rows from this one on that are not blank. Each must have the header's cells."""
+        width = len(header)
+        kept_cells = self._cell_names[:width]
+        extra_cells = self._cell_names[width:]
+        selection = f"""
+            {", ".join(kept_cells)},
+            list_count([{", ".join(self._cell_names)}])::INTEGER AS cell_count,
+            regexp_matches(concat({", ".join(self._cell_names)}), '\\S') AS has_text,
+            regexp_matches(concat({", ".join(extra_cells)}), '\\S') AS has_extra_text,
+            regexp_matches(concat({", ".join(kept_cells)}), '[\\r\\n]') AS has_line_break
+        """
+        all_rows = self._query("read_csv", self._options).select(selection).df()[first_row:]
+        rows: pd.DataFrame = all_rows[all_rows.has_text]
+        if rows.empty:
+            return rows[kept_cells]
+
+        # A separator may end the header, or every other row. On only some rows, it shows a shift.
+        named_width = max((place + 1 for place, name in enumerate(header) if name), default=0)
+        usual_count = rows.cell_count.mode().iloc[0]
+        is_short = rows.cell_count < named_width
+        is_long = rows.has_extra_text | (rows.cell_count > max(width, usual_count))
+        is_ragged = is_short | is_long
+        if is_ragged.any():
+            row = int(is_ragged.idxmax())
+            comparison = "fewer" if is_short[row] else "more"
+            raise InputError(
+                f"{self._quoted(row)} has {comparison} cells than the table's {width} columns. "
+                f"Remove or correct the line. A cell that holds {self._delimiter!r} needs quotes."
+            )
+        if rows.has_line_break.any():
+            self._require_closed_quotes(rows.index[-1], rows.has_line_break.iloc[-1])
+        return rows[kept_cells]
+
+    def _require_closed_quotes(self, last_row: int, last_row_has_break: bool) -> None:
+        """Refuses a quote that is left open, and so takes the next rows into its cell."""
+        if last_row_has_break:
+            # Even a strict DuckDB lets the end of the file close a quote.
+            filled_lines = self._lines().filter("trim(text) <> ''")
+            [(last_line,)] = filled_lines.aggregate("arg_max(text, number)").fetchall()
+            if self._options["quote"] not in last_line:
+                raise InputError(f"{self._quoted(last_row)} opens a quote that is never closed.")
+        strictly = self._options | {"strict_mode": True}
+        self._query("read_csv", strictly).aggregate("count(COLUMNS(*))").fetchall()
+
+    def _require_no_summary(self, body: pd.DataFrame) -> None:
+        """Refuses a last row that starts with a word such as Total, which no other row has."""
+        if len(body) < 2:
+            return
+        last_row = body.iloc[-1].dropna()
+        name, first_cell = next((name, cell) for name, cell in last_row.items() if cell.strip())
+        if _SUMMARY_WORD.fullmatch(first_cell.strip()) and (body[name] == first_cell).sum() == 1:
+            raise InputError(
+                f"{self._quoted(body.index[-1])} looks like a row of totals. Remove the line."
+            )
+
+    def _rows(self, count: int) -> list[list[str]]:
+        """The cells of the first rows."""
+        rows = self._query("read_csv", self._options).limit(count).fetchall()
+        return [[cell for cell in row if cell is not None] for row in rows]
+
+    def _quoted(self, row: int) -> str:
+        """The file, and the number and the text of the line on which a row starts."""
+        earlier_rows = self._query("read_csv", self._options).limit(row)
+        row_text = f"concat_ws(' ', {', '.join(self._cell_names)})"
+        breaks = f"len(regexp_extract_all({row_text}, '[\\r\\n]+'))"
+        [(breaks_in_cells,)] = earlier_rows.aggregate(f"coalesce(sum({breaks}), 0)").fetchall()
+        [(number, text)] = self._lines().limit(1, row + breaks_in_cells).fetchall()
+        return f"{self._path}: line {number}: {text[:MAX_SHOWN_LENGTH]!r}"
+
+    def _lines(self) -> duckdb.DuckDBPyRelation:
+        """The number and the text of each line that is not empty."""
+        lines = self._query("read_csv", _AS_LINES)
+        return lines.select("row_number() OVER () AS number, text").filter("text <> ''")
+
+    def _query(self, function: str, options: dict[str, Any]) -> duckdb.DuckDBPyRelation:
+        """One of DuckDB's functions over the file. Nothing is read until its rows are fetched."""
+        # DuckDB takes every path as a glob.
+        path = duckdb.ConstantExpression(glob.escape(str(self._path)))
+        arguments = [f"{name} = {_literal(value)}" for name, value in options.items()]
+        return self._database.sql(f"FROM {function}({path}, {', '.join(arguments)})")
+
+
+def _split(lines: list[str], delimiter: str, quote: str) -> list[list[str]]:
+    """The rows that these lines hold, up to any cell that is too long for the `csv` module."""
+    rows: list[list[str]] = []
+    with suppress(csv.Error):
+        rows.extend(csv.reader(lines, delimiter=delimiter, quotechar=quote, skipinitialspace=True))
+    return rows
+
+
+def _literal(value: object) -> str:
+    """A value as SQL. A query that took it as a parameter would read the whole file at once."""
+    if isinstance(value, dict):
+        return repr(value)
+    return str(duckdb.ConstantExpression(value))
+
+
+def _without_repeats(body: pd.DataFrame, header: list[str]) -> pd.DataFrame:
+    """The rows without the header, which comes again where several files were joined."""
+    repeats = body
+    for position, name in enumerate(header):
+        if name:
+            repeats = repeats[repeats.iloc[:, position] == name]
+    return body.drop(repeats.index) if len(repeats) else body
