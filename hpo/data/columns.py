@@ -40,7 +40,7 @@ _MISSING_NUMBER = {
     *("inf", "-inf", "infinity", "-infinity"),
     *("#n/a", "#div/0!", "#value!", "#num!", "#null!", "#ref!", "#name?"),
 }
-_ORNAMENTS = "[\\s'\u2019$€£¥%]"
+_ORNAMENTS = re.compile("[\\s'\u2019$€£¥%]")
 _UNICODE_MINUS = "\u2212"
 _MONTH_AND_YEAR = r"(?:0?[1-9]|1[0-2])\.(?:19|20)\d\d"
 
@@ -219,14 +219,9 @@ class Column:
     @cached_property
     def _bare_text(self) -> Any:
         """The values without currency signs and the like. Words for a missing number become ""."""
-        text = self.values.str.replace(_ORNAMENTS, "", regex=True)
-        text = text.str.replace(_UNICODE_MINUS, "-")
-        is_missing = text.str.lower().isin(_MISSING_NUMBER)
-        # Accountants write a negative number in brackets, or with the minus sign at its end.
-        text = text.str.replace(r"^\((.*)\)$|^(.*)-$", r"-\1\2", regex=True)
-        return text.mask(is_missing, "")
+        return pd.Series([_bare(text) for text in self.values.tolist()], dtype=str)
 
-    @property
+    @cached_property
     def _holds_months(self) -> bool:
         """Whether every value is a month such as 03.2024, which only looks like a decimal."""
         is_month = self._holds_sample_of(_MONTH_AND_YEAR)
@@ -299,6 +294,19 @@ def settle_decimal_marks(columns: Iterable[Column]) -> None:
             column.decimal_mark = certain_marks[0]
         elif column.depends_on_decimal_mark:
             column.decimal_mark = AMBIGUOUS_MARK
+
+
+def _bare(text: str) -> str:
+    """A text as a plain number would be written, or "" if it is a word for a missing one."""
+    text = _ORNAMENTS.sub("", text).replace(_UNICODE_MINUS, "-")
+    if text.lower() in _MISSING_NUMBER:
+        return ""
+    # Accountants write a negative number in brackets, or with the minus sign at its end.
+    if text.startswith("(") and text.endswith(")"):
+        return f"-{text[1:-1]}"
+    if text.endswith("-"):
+        return f"-{text[:-1]}"
+    return text
 
 
 def _number_pattern(decimal_mark: str) -> str:

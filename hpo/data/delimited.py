@@ -121,15 +121,18 @@ class DelimitedFile:
         width = len(header)
         kept_cells = self._cell_names[:width]
         extra_cells = self._cell_names[width:]
+        presences = [f"({name} IS NOT NULL)::INTEGER" for name in self._cell_names]
         selection = f"""
             {", ".join(kept_cells)},
-            list_count([{", ".join(self._cell_names)}])::INTEGER AS cell_count,
-            regexp_matches(concat({", ".join(self._cell_names)}), '\\S') AS has_text,
-            regexp_matches(concat({", ".join(extra_cells)}), '\\S') AS has_extra_text,
+            {" + ".join(presences)} AS cell_count,
+            {_any_matches(self._cell_names, r"\S")} AS has_text,
+            {_any_matches(extra_cells, r"\S")} AS has_extra_text,
             regexp_matches(concat({", ".join(kept_cells)}), '[\\r\\n]') AS has_line_break
         """
-        all_rows = self._query("read_csv", self._options).select(selection).df()[first_row:]
-        rows: pd.DataFrame = all_rows[all_rows.has_text]
+        rows: pd.DataFrame = self._query("read_csv", self._options).select(selection).df()
+        rows = rows[first_row:]
+        if not rows.has_text.all():
+            rows = rows[rows.has_text]
         if rows.empty:
             return rows[kept_cells]
 
@@ -205,6 +208,12 @@ def _split(lines: list[str], delimiter: str, quote: str) -> list[list[str]]:
     with suppress(csv.Error):
         rows.extend(csv.reader(lines, delimiter=delimiter, quotechar=quote, skipinitialspace=True))
     return rows
+
+
+def _any_matches(cell_names: list[str], pattern: str) -> str:
+    """SQL for whether the pattern is in one of these cells. It stops at the first that has it."""
+    cases = [f"WHEN regexp_matches({name}, {_literal(pattern)}) THEN true" for name in cell_names]
+    return f"CASE {' '.join(cases)} ELSE false END"
 
 
 def _literal(value: object) -> str:
