@@ -59,7 +59,7 @@ def _translated(start: Settings, block: KnownBlockSpace, steps: int) -> Settings
 
     optimizer, schedule = max(variants, key=likeness)
     by_common_name = {source.common_name(name): value for name, value in start.items()}
-    settings = {"optimizer": optimizer, "schedule": schedule}
+    settings: Settings = {"optimizer": optimizer, "schedule": schedule}
     for name in block.knobs[optimizer, schedule]:
         if target.common_name(name) in by_common_name:
             settings[name] = by_common_name[target.common_name(name)]
@@ -82,5 +82,6 @@ def _decay_for(total: float, settings: Settings, block: KnownBlockSpace, steps: 
     knobs = block.knobs[settings["optimizer"], settings["schedule"]]
     for name, knob in knobs.items():
         if block.dialect.common_name(name) == "momentum":
-            decay *= 1 - knob.domain.nearest(settings.get(name, knob.usual))
+            momentum: float = settings.get(name, knob.usual)
+            decay *= 1 - knob.domain.nearest(momentum)
     return decay
