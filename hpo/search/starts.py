@@ -82,6 +82,6 @@ def _decay_for(total: float, settings: Settings, block: KnownBlockSpace, steps: 
     knobs = block.knobs[settings["optimizer"], settings["schedule"]]
     for name, knob in knobs.items():
         if block.dialect.common_name(name) == "momentum":
-            momentum: float = settings.get(name, knob.usual)
-            decay *= 1 - knob.domain.nearest(momentum)
+            momentum = knob.domain.nearest(settings[name]) if name in settings else knob.usual
+            decay *= 1 - momentum
     return decay
