@@ -57,7 +57,7 @@ def best_of_a_search(lab):
 
     Its weight decay is summed over the run, so that it suits a run of any length.
     """
-    best = lab.search(seed=0, trials=TRIALS_OF_A_SEARCH).ranked()[0]
+    best = lab.study(seed=0, trials=TRIALS_OF_A_SEARCH, confirm=False).journal.ranked()[0]
     reach = decay_reach(best.settings, lab.space.blocks[0], lab.steps)
     total_decay = best.settings.get("weight_decay", 0) * reach
     if not total_decay:
@@ -95,7 +95,7 @@ def learned(schema):
     """A schema's two lists of starts: for models with embeddings, and for those without."""
     optimizers = OPTIMIZERS[schema]
     search = {"optimizer": optimizers}
-    labs = [Lab(name, judged=True, schema=schema, search=search) for name in PRACTICE]
+    labs = [Lab(name, as_a_command=True, schema=schema, search=search) for name in PRACTICE]
     with ThreadPoolExecutor(CORES) as pool:
         winners = list(pool.map(best_of_a_search, labs))
     searched = [start for start in winners if start["optimizer"] in optimizers]

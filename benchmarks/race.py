@@ -19,7 +19,6 @@ import sides
 from workloads import RACE, TASKS
 
 SEEDS = (0, 1, 2)
-FRESH_SEEDS = range(101, 110)
 BUDGETS = (8, 15, 30, 60)
 USUAL_RIVALS = ("pruned", "plain")
 OTHER_RIVALS = {"dense": ("expert", "hyperband"), "vocabulary": ("expert", "hyperband")}
@@ -114,9 +113,8 @@ class Judge:
         import hpo
 
         if self._lab is None:
-            self._lab = Lab(self.name, judged=True)
-        runs = [(hpo.Config(text, schema), seed) for seed in FRESH_SEEDS]
-        return {"losses": self._lab.losses(runs)}
+            self._lab = Lab(self.name)
+        return {"losses": self._lab.test_losses(hpo.Config(text, schema))}
 
 
 def seconds(runs):

@@ -1,85 +1,124 @@
-"""The search alone, on our engine and space: python benchmarks/search.py
+"""What the search saves, in training steps: python benchmarks/search.py PART [WORKLOAD ...]
 
-It counts the training steps that the default sampler and stopping need to reach what Optuna's TPE
-finds in 60 whole trials. The workloads are the race's, at a tenth of their length. The starting
-configs were not learned from them.
+    tpe      the share of plain TPE's steps that a command's study needs to match its winner
+    second   a study that starts from an earlier one, against one that does not
+    short    a search on short runs, against a plain study that costs as much
+
+The workloads are the race's, which nothing in the search was tuned on. Every winner is trained
+again on fresh seeds, and scored on test rows. No time is measured, so other work may run meanwhile.
 """
 
-import contextlib
+import functools
 import math
 import statistics
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
-from lab import Lab
-from sides import CORES
+from lab import Lab, steps_of
 from workloads import RACE
 
-from hpo.execute.coordinator import Observer
+from hpo.search.head_starts import from_lessons
+from hpo.search.records import Lesson, ranked, winner_number
 from hpo.search.samplers import Tpe
 
 SEEDS = range(3)
+FRESH_SEEDS = range(101, 106)
+LENGTH_DIVISOR = 10
+"""The runs are a tenth as long as the race's."""
 RIVALS_TRIALS = 60
+BUDGETS = (8, 12, 20, 40)
+COLD_TRIALS = 30
+SHORT_TRIALS = 32
+SHORTENING = 4
 
 
-def steps_of(outcome):
-    return outcome.curve[-1][0] if outcome.curve else 0
+def median_loss(lab, winners):
+    return statistics.median(lab.test_loss(winner, FRESH_SEEDS) for winner in winners)
 
 
-def rival(lab, seed):
-    """The best loss of plain TPE, and the steps that it took. It sees each result at once."""
+def loss_of(lab, studies):
+    return median_loss(lab, [study.winner for study in studies])
+
+
+def plain_tpe(lab, seed):
+    """The winner of plain TPE, and the steps that it took. It sees each result at once."""
     sampler = Tpe(lab.space, seed)
-    tried, losses, steps = [], [], 0
+    tried, configs, losses, steps = [], [], [], 0
     for _ in range(RIVALS_TRIALS):
         settings = sampler.ask(tried, losses, []) if tried else lab.space.baseline()
-        outcome = lab.train(lab.space.config(settings) if tried else lab.space.base, seed)
+        configs.append(lab.space.config(settings) if tried else lab.space.base)
+        outcome = lab.train(configs[-1], seed)
         tried.append(settings)
         losses.append(math.inf if outcome.value is None else outcome.value)
         steps += steps_of(outcome)
-    return min(losses), steps
+    return configs[losses.index(min(losses))], steps
 
 
-class Decided(Exception):
-    """Ends a search that has reached its goal, or has used up its steps."""
+def tpe(name):
+    """The smallest budget whose winners are as good as TPE's, and its share of TPE's steps."""
+    lab = Lab(name, RACE[name].steps // LENGTH_DIVISOR, as_a_command=True)
+    winners, rivals_steps = zip(*(plain_tpe(lab, seed) for seed in SEEDS), strict=True)
+    goal = median_loss(lab, winners)
+    for budget in BUDGETS:
+        studies = [lab.study(seed, trials=budget) for seed in SEEDS]
+        share = sum(study.steps for study in studies) / sum(rivals_steps)
+        runs = [study.journal.confirmation.runs for study in studies]
+        loss = loss_of(lab, studies)
+        yield f"{budget} trials: {loss:.4g} against {goal:.4g}, {share:.2f} of the steps, {runs=}"
+        if loss <= goal:
+            return
+    yield "not reached"
 
 
-class Race(Observer):
-    """Counts a search's steps until it reaches a loss."""
+def second(name):
+    """The earlier study had the first half of the rows, and half as many steps.
 
-    def __init__(self, goal, most_steps):
-        self._goal, self._most_steps = goal, most_steps
-        self._steps = 0
-        self.share = math.inf
+    The misleading one hands on its worst complete trials in place of its best.
+    """
+    steps = RACE[name].steps // LENGTH_DIVISOR
+    half = len(RACE[name].split()[0][1]) // 2
+    earlier_lab = Lab(name, steps // 2, rows=slice(half))
+    journals = [earlier_lab.study(seed + len(SEEDS), trials=COLD_TRIALS).journal for seed in SEEDS]
+    best_first = [
+        [journal.records[winner_number(journal.confirmation)], *journal.ranked()]
+        for journal in journals
+    ]
+    worst_first = [ranked(journal.records, -1) for journal in journals]
+    lab = Lab(name, steps)
 
-    def after_recording(self, job, review):
-        self._steps += steps_of(review.outcome)
-        loss = review.outcome.value
-        if loss is not None and loss <= self._goal:
-            self.share = self._steps / self._most_steps
-            raise Decided
-        if self._steps >= self._most_steps:
-            raise Decided
+    def loss(trials, earlier_trials=None):
+        studies = []
+        for seed in SEEDS:
+            lessons = [Lesson.of(earlier_trials[seed], earlier_lab.steps)] if earlier_trials else []
+            head_starts = functools.partial(from_lessons, lessons=lessons)
+            studies.append(lab.study(seed, head_starts, trials=trials))
+        return f"{trials} trials: {loss_of(lab, studies):.4g}"
+
+    yield f"baseline: {median_loss(lab, [lab.space.base]):.4g}"
+    yield f"cold, {loss(COLD_TRIALS)}"
+    yield f"cold, {loss(COLD_TRIALS // 3)}"
+    yield f"from the earlier study, {loss(COLD_TRIALS // 3, best_first)}"
+    yield f"from a misleading study, {loss(COLD_TRIALS + COLD_TRIALS // 10, worst_first)}"
 
 
-def share(lab, seed):
-    """Our share of TPE's steps. It is infinite where all of them were not enough."""
-    race = Race(*rival(lab, seed))
-    with contextlib.suppress(Decided):
-        lab.search(seed, race, trials=1000)
-    return race.share
+def short(name):
+    """Both studies' steps include the verdict. `vocabulary` overfits only at its whole length."""
+    divisor = 1 if name == "vocabulary" else LENGTH_DIVISOR
+    lab = Lab(name, RACE[name].steps // divisor)
+    for seed in SEEDS:
+        study = lab.study(seed, trials=SHORT_TRIALS, proxy_steps=lab.steps // SHORTENING)
+        runs = study.steps / lab.steps
+        # The plain study's verdict is taken to be a plain win, which leaves it the most trials.
+        plain = lab.study(seed, trials=round(runs) - 4)
+        has_switched = len(study.journal.records) < SHORT_TRIALS
+        yield (
+            f"seed {seed}: {loss_of(lab, [study]):.4g} for {runs:.0f} whole runs ({has_switched=}), "
+            f"plain {loss_of(lab, [plain]):.4g} for {plain.steps / lab.steps:.0f}, "
+            f"baseline {median_loss(lab, [lab.space.base]):.4g}"
+        )
 
 
 if __name__ == "__main__":
-    labs = {name: Lab(name, RACE[name].steps // 10) for name in sys.argv[1:] or RACE}
-    every_share = []
-    with ThreadPoolExecutor(CORES) as pool:
-        futures = {
-            name: [pool.submit(share, lab, seed) for seed in SEEDS] for name, lab in labs.items()
-        }
-        for name, own in futures.items():
-            shares = [future.result() for future in own]
-            every_share += shares
-            by_seed = " ".join(f"{each:.2f}" for each in shares)
-            median = statistics.median(shares)
-            print(f"{name}: {median:.2f} of the steps; by seed {by_seed}", flush=True)
-    print(f"Median of all runs: {statistics.median(every_share):.2f}")
+    part = {each.__name__: each for each in (tpe, second, short)}[sys.argv[1]]
+    for name in sys.argv[2:] or RACE:
+        for line in part(name):
+            print(f"{name}: {line}", flush=True)

@@ -19,6 +19,12 @@ class Journal(History, Protocol):
     reference: Reference
 
     @property
+    def spent_tests(self) -> list[int]: ...
+
+    @spent_tests.setter
+    def spent_tests(self, trial_counts: list[int]) -> None: ...
+
+    @property
     def confirmation(self) -> Confirmation | None: ...
 
     @confirmation.setter
@@ -111,7 +117,9 @@ class Coordinator:
                 if is_new:
                     self._journal.add(record, *params_of(self._search.space, record.settings))
                 self._submit([job])
-            case StartReruns(jobs, stage, total):
+            case StartReruns(jobs, stage, total, is_test):
+                if is_test:
+                    self._count_test(is_spent=True)
                 self._observer.phase(stage, total - len(jobs), total)
                 self._submit(jobs)
             case Wait(seconds):
@@ -123,10 +131,18 @@ class Coordinator:
             case Finish(confirmation, notes):
                 if confirmation:
                     self._journal.confirmation = confirmation
+                if confirmation and confirmation.verdict == "improved":
+                    self._count_test(is_spent=False)
                 for note in notes:
                     self._observer.say(note)
                 return False
         return True
+
+    def _count_test(self, is_spent: bool) -> None:
+        """Notes whether the present test counts against later ones. An interrupted one does too."""
+        present = len(self._journal.finished)
+        earlier = [trials for trials in self._journal.spent_tests if trials != present]
+        self._journal.spent_tests = [*earlier, present] if is_spent else earlier
 
     def _situation(self) -> Situation:
         seconds = self._workers.running_seconds()

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 from hpo.execute.coordinator import Coordinator, Observer
 from hpo.job import Job, Outcome
+from hpo.search import short_runs
 from hpo.search.records import Confirmation, Record, Reference, ranked
-from hpo.search.search import Search
+from hpo.search.search import HeadStarts, Search
 from hpo.space.space import Space
 
 type Train = Callable[[Job], Outcome]
@@ -29,6 +30,7 @@ class MemoryJournal:
     records: list[Record] = field(default_factory=list)
     reference: Reference = field(default_factory=Reference)
     reruns: dict[str, Outcome] = field(default_factory=dict)
+    spent_tests: list[int] = field(default_factory=list)
     _confirmation: Confirmation | None = None
 
     @property
@@ -129,14 +131,23 @@ def simulate(
     seed: int = 0,
     journal: MemoryJournal | None = None,
     observer: Observer | None = None,
+    head_starts: HeadStarts = lambda _: (),
 ) -> MemoryJournal:
-    """Runs the study that a space file describes, or goes on with the one in `journal`."""
+    """Runs the study that a space file describes, or goes on with the one in `journal`.
+
+    Where short runs mislead, it gives the journal of the study of whole runs that takes over.
+    """
     spec = space.file.spec
     journal = journal or MemoryJournal(spec.metric.sign)
 
     def seconds_left() -> float | None:
         return None if spec.timeout is None else spec.timeout - workers.now
 
-    search = Search(space, seed, _NO_FOLDER)
+    search = Search(space, seed, _NO_FOLDER, head_starts)
     Coordinator(search, journal, workers, observer or Observer(), seconds_left).run()
-    return journal
+    if not search.do_short_runs_mislead:
+        return journal
+    records, reference = search.whole_runs(journal)
+    space.file.spec = short_runs.for_whole_runs(spec, space.steps, len(journal.records))
+    successor = MemoryJournal(spec.metric.sign, records, reference)
+    return simulate(space, workers, seed, successor, observer, head_starts)

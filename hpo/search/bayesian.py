@@ -4,20 +4,18 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from hpo.search.features import features_of
+from hpo.search.process import Point
 from hpo.search.samplers import Sampler, SettingsKey, key_of
 from hpo.search.starts import starts_of
-from hpo.search.surrogate import Point, Surrogate
+from hpo.search.surrogate import Surrogate, modelled
 from hpo.space.domains import Choice, Knob, Value
 from hpo.space.space import Settings, Space
 
 FEWEST_RESULTS = 2
 """With fewer finite results than this, there is nothing to fit a model to."""
-MOST_MODELLED = 120
-"""The most trials that the model is fitted to. Its cost grows with the cube of their number."""
 
 PARENTS = 5
 """How many of the best points are mutated in each round of the search for the next trial."""
@@ -60,10 +58,10 @@ class Bayesian(Sampler):
             return self._without_a_model(len(tried), taken, rng)
         # Trials hold every core, and BLAS threads that wait for each other are slower than one.
         with self._thread_pools.limit(limits=1, user_api="blas"):
-            modelled = _modelled(losses)
-            points = [tried[index] for index in modelled]
+            indices = modelled(losses)
+            points = [tried[index] for index in indices]
             features = [self._features_of_trial(settings) for settings in (*points, *pending)]
-            surrogate = Surrogate(features, np.asarray(losses)[modelled])
+            surrogate = Surrogate(features, np.asarray(losses)[indices])
             parents = [self.space.nearest(settings) for settings in points[:PARENTS]]
             return self._most_promising(surrogate, parents + self._starts, taken, rng)
 
@@ -129,16 +127,6 @@ class Bayesian(Sampler):
         if key not in self._features:
             self._features[key] = features_of(self.space, settings)
         return self._features[key]
-
-
-def _modelled(losses: Sequence[float]) -> NDArray[np.intp]:
-    """The indices of the trials to model, best first. Of too many, the best and the latest stay."""
-    order = np.argsort(losses, kind="stable")
-    if len(order) <= MOST_MODELLED:
-        return order
-    half = MOST_MODELLED // 2
-    best, others = order[:half], order[half:]
-    return np.concatenate([best, np.sort(others)[-half:]])
 
 
 def _pick(parents: Sequence[Settings], rng: np.random.Generator) -> Settings:

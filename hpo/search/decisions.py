@@ -36,11 +36,15 @@ class StartTrial:
 
 @dataclass(frozen=True)
 class StartReruns:
-    """Run what is left of one stage of confirmation, which has `total` runs in all."""
+    """Run what is left of one stage of confirmation, which has `total` runs so far.
+
+    `is_test` says that they test a finalist against the baseline.
+    """
 
     jobs: list[Job]
     stage: str
     total: int
+    is_test: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,31 @@
-"""What a finished search says beyond its winner: whether a range was too narrow."""
+"""What a finished search says beyond its winner: what mattered, and which range was too narrow."""
 
+from collections.abc import Sequence
+
+from hpo.search import putting_back
+from hpo.search.estimates import Estimates
 from hpo.search.records import Record
 from hpo.space.domains import Range
 from hpo.space.space import Space
 
 EDGE_SHARE = 0.03
 """A value this close to an end of its range, on the range's own scale, lies on the edge."""
+LEAST_SHARE = 0.05
+"""A setting with less of the effect than this is not said to have mattered."""
 
 _NATURALLY_BOUNDED = ("drops", "final_ratio")
 """Settings whose ranges already end where a schedule stops making sense."""
+
+
+def mattered(space: Space, winner: Record, finished: Sequence[Record]) -> dict[str, float]:
+    """The winner's settings that could not be put back, each with its share of their effect.
+
+    It is empty for a search that has not tried putting any back.
+    """
+    if not winner.changes or not any(record.is_simplified for record in finished):
+        return {}
+    shares = putting_back.effects(space, winner.settings, Estimates(space, finished))
+    return {name: round(share, 2) for name, share in shares.items() if share >= LEAST_SHARE}
 
 
 def edges(space: Space, record: Record) -> list[str]:

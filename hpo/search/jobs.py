@@ -37,6 +37,8 @@ class JobMaker:
         steps = self._trial_steps(record)
         config = shortened(self._config(record), self._space.steps_of(record.settings), steps)
         job = self._job(str(record.number), record, config, steps, self._seed, reference)
+        if self._spec.proxy_steps:
+            job = dataclasses.replace(job, row_share=self._spec.proxy_steps / self._space.steps)
         record.rates = stopping.rate_shares(job.plan, steps)
         if self._spec.stopping == "none" or record.number == 0 or steps == 0:
             return job
@@ -49,10 +51,11 @@ class JobMaker:
         tested = rerun.finalist or rerun.record
         changed = [change.address for change in tested.changes]
         config = self._config(rerun.record)
-        if not rerun.on_real_trainer:
+        # A run on the study's own seed stands for the trial itself, at full length or for real.
+        if rerun.seed != self._seed:
             config = neighbours.neighbour(config, neighbours.factor_for(rerun.seed), changed)
         steps = self._space.steps_of(rerun.record.settings)
-        reference = self._at_full_length(reference)
+        reference = self.at_full_length(reference)
         job = self._job(rerun.name, rerun.record, config, steps, rerun.seed, reference)
         return dataclasses.replace(
             job, holdout=rerun.holdout, is_known_to_work=True, on_real_trainer=rerun.on_real_trainer
@@ -81,7 +84,7 @@ class JobMaker:
             return full_steps
         return max(round(full_steps * self._spec.proxy_steps / self._space.steps), 1)
 
-    def _at_full_length(self, reference: Reference) -> Reference:
+    def at_full_length(self, reference: Reference) -> Reference:
         """The reference of a full run, given that of a run of `proxy_steps`."""
         proxy_steps, extent = self._spec.proxy_steps, reference.extent
         # A trainer that reported far fewer steps than it was told to make counts something else.

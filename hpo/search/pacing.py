@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from hpo.job import TimeLimit
 from hpo.search.confirm import Budget
-from hpo.space.spec import Confirm
 
 LEAST_LAG = 4
 """The lag at the start of a study. It is enough to keep two cores busy."""
@@ -18,6 +17,8 @@ SAFETY_FACTOR = 1.2
 """Runs are expected to take this many times as long as they have so far."""
 MOST_CONFIRMATION_SHARE = 0.7
 """The largest share of a timeout that is kept for the verdict. Past it, the test has fewer runs."""
+RESERVED_PAIRS = 4
+"""Time is kept for so many pairs. They settle all but close calls."""
 
 HUNG_FACTOR = 10
 """An interrupted trial that has run this many times as long as any other is taken to hang."""
@@ -76,15 +77,14 @@ class Forecast:
         return rounds * self.trial_seconds
 
     def seconds_of(self, budget: Budget) -> float:
-        """The time that a confirmation takes. Its second stage waits for the first to end."""
-        choosing_rounds = math.ceil(budget.choosing_runs / self.slots)
-        testing_rounds = math.ceil(budget.testing_runs / self.slots)
-        return (choosing_rounds + testing_rounds) * self.full_run_seconds + self.overhead_seconds
+        """The time that a confirmation takes if it needs all of its stages."""
+        rounds = sum(math.ceil(runs / self.slots) for runs in budget.stages)
+        return rounds * self.full_run_seconds + self.overhead_seconds
 
-    def affordable(self, trials: int, wanted: Confirm, seconds: float) -> Budget:
-        """The fullest confirmation that fits into some time, or the smallest where none does."""
-        budgets = Budget.of(trials, wanted).shrinking()
-        for budget in budgets:
-            if self.seconds_of(budget) <= seconds:
-                return budget
+    def affordable(self, budget: Budget, seconds: float) -> Budget:
+        """The most of a budget that fits into some time, or the least where nothing does."""
+        budgets = budget.shrinking()
+        for smaller in budgets:
+            if self.seconds_of(smaller) <= seconds:
+                return smaller
         return budgets[-1]

@@ -1,14 +1,17 @@
 """What the search knows of a study: its trials, what the baseline showed, and its verdict."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from hpo.config.edit import Change
 from hpo.job import Extent, Outcome, Selection
 
 type Verdict = Literal["improved", "inconclusive", "keep_baseline", "unconfirmed"]
+
+MOST_LESSON_TRIALS = 3
+"""How many of its trials a study hands on to a later one."""
 
 
 @dataclass
@@ -20,6 +23,7 @@ class Record:
         changes: What makes its config from the base config.
         rates: Its learning rate at each tenth of the run, as a share of its peak.
         outcome: None while it runs, and after it was interrupted.
+        is_simplified: Whether it closes a search, with the needless settings put back.
     """
 
     number: int
@@ -27,6 +31,7 @@ class Record:
     changes: list[Change]
     rates: list[float]
     outcome: Outcome | None = None
+    is_simplified: bool = False
 
     @property
     def value(self) -> float | None:
@@ -43,6 +48,28 @@ def ranked(records: Iterable[Record], sign: int) -> list[Record]:
     """The complete trials, best first. The earlier of two equals comes first."""
     complete = [record for record in records if record.value is not None]
     return sorted(complete, key=lambda record: sign * (record.value or 0))
+
+
+class Lesson(NamedTuple):
+    """What an earlier study has to teach.
+
+    Attributes:
+        settings: Its winner's, and then those of its best other trials.
+        steps: The length of its runs, or 0 where that is not known.
+    """
+
+    settings: list[dict[str, Any]]
+    steps: int
+
+    @classmethod
+    def of(cls, best_first: Sequence[Record], steps: int) -> Lesson:
+        """Of trials that make the same choice of optimizer, only the best has anything to add."""
+        by_optimizer: dict[object, dict[str, Any]] = {}
+        for record in best_first:
+            settings = record.settings
+            optimizers = tuple(settings[name] for name in settings if name.endswith("optimizer"))
+            by_optimizer.setdefault(optimizers or record.number, settings)
+        return cls(list(by_optimizer.values())[:MOST_LESSON_TRIALS], steps)
 
 
 @dataclass(frozen=True)
@@ -77,6 +104,16 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class OtherMetric:
+    """A metric that was not tuned: its means over the test's runs, and whether it clearly fell."""
+
+    name: str
+    baseline: float
+    finalist: float
+    is_worse: bool
+
+
+@dataclass(frozen=True)
 class Confirmation:
     """The verdict on a study, and what it rests on: a comparison, a reason, or both.
 
@@ -84,6 +121,7 @@ class Confirmation:
         trials: How many trials had finished. The verdict lapses once more have.
         trial: The number of the finalist that was tested, if one was.
         runs: How many runs it took. A verdict of opt-hpo 0.1 does not say.
+        other_metrics: What else the trainer reported in the test's runs.
     """
 
     verdict: Verdict
@@ -92,6 +130,7 @@ class Confirmation:
     trial: int | None = None
     trials: int = 0
     runs: int | None = None
+    other_metrics: list[OtherMetric] = dataclasses.field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         """The flat form that a study stores, without the fields that are not set."""
@@ -99,12 +138,13 @@ class Confirmation:
         comparison = fields.pop("comparison") or {}
         if comparison:
             comparison["interval"] = list(comparison["interval"])
-        present = {name: value for name, value in fields.items() if value is not None}
+        present = {name: value for name, value in fields.items() if value not in (None, [])}
         return comparison | present
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Confirmation:
         own = dict(stored)
+        own["other_metrics"] = [OtherMetric(**each) for each in own.get("other_metrics", ())]
         if "gain" not in own:
             return cls(**own)
         compared = {field.name: own.pop(field.name) for field in dataclasses.fields(Comparison)}
@@ -138,6 +178,10 @@ class History(Protocol):
     @property
     def confirmation(self) -> Confirmation | None:
         """The verdict, if confirmation has run since the last trial finished."""
+
+    @property
+    def spent_tests(self) -> list[int]:
+        """For each test that began and did not end in `improved`, how many trials had finished."""
 
     def ranked(self) -> list[Record]:
         """The complete trials, best first."""

@@ -1,19 +1,25 @@
 """The search of one study, from its baseline to its verdict."""
 
 import dataclasses
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from hpo.config.length import Origin, RunLength
 from hpo.errors import InputError, RunError
 from hpo.job import Outcome
-from hpo.search import real_trainer
+from hpo.search import real_trainer, short_runs
+from hpo.search.choice import Choice
 from hpo.search.confirm import ConfirmationPlan, Rerun
 from hpo.search.decisions import Abandon, Decision, Finish, Review, Situation, StartReruns, Wait
 from hpo.search.jobs import JobMaker
-from hpo.search.records import Confirmation, History, Record, Reference, winner_number
+from hpo.search.records import Confirmation, History, Record, Reference, ranked, winner_number
 from hpo.search.timing import Timing
 from hpo.search.trials import TrialPlanner
+from hpo.search.verdict import Background
 from hpo.space.space import Space
+
+type HeadStarts = Callable[[Space], Sequence[Record]]
+"""Gives the configs to try first, for a space that may have been fitted to another run length."""
 
 MOST_FAILURES = 3
 """So many failed trials in a row show a broken setup, and not a bad config."""
@@ -30,16 +36,24 @@ class Search:
 
     Attributes:
         space: The search space. It is fitted anew if the baseline shows another run length.
+        do_short_runs_mislead: Whether it has ended because runs of `proxy_steps` rank the configs
+            wrongly. A study of whole runs must then take over.
     """
 
-    def __init__(self, space: Space, seed: int, trials_folder: Path) -> None:
+    def __init__(
+        self, space: Space, seed: int, trials_folder: Path, head_starts: HeadStarts = lambda _: ()
+    ) -> None:
         """`trials_folder` is where each job is told that its own folder lies."""
-        self._seed, self._trials_folder = seed, trials_folder
+        self._seed, self._trials_folder, self._head_starts = seed, trials_folder, head_starts
         self._spec = space.file.spec
         assert self._spec.train
         self._train = self._spec.train
         self._use(space)
         self._is_searching = True
+        self._checkpoints = short_runs.checkpoints(
+            self._spec.trials if self._spec.proxy_steps else 0
+        )
+        self.do_short_runs_mislead = False
         self._plan: ConfirmationPlan | None = None
         self._reruns: dict[str, Rerun] = {}
         self._failures_in_a_row = 0
@@ -48,7 +62,7 @@ class Search:
         """What to do next. Raises `RunError` where the search has ended with no result."""
         decision: Decision | None
         if self._is_searching:
-            decision = self._planner.decide(history, situation)
+            decision = self._searching(history, situation)
             self._is_searching = decision is not None and not isinstance(decision, Abandon)
             if decision is not None:
                 return decision
@@ -78,24 +92,52 @@ class Search:
             if name not in self._reruns and seconds > limit.seconds
         }
 
+    def whole_runs(self, history: History) -> tuple[list[Record], Reference]:
+        """The first trials of the study that takes over from short runs, and their reference."""
+        checked = short_runs.whole_trials(history, self._seed)
+        records = [dataclasses.replace(each, number=number) for number, each in enumerate(checked)]
+        return records, self._jobs.at_full_length(history.reference)
+
     def _use(self, space: Space) -> None:
         self.space = space
         self._jobs = JobMaker(space, self._seed, self._trials_folder)
         self._timing = Timing(space)
-        self._planner = TrialPlanner(space, self._seed, self._jobs, self._timing)
+        head_starts = self._head_starts(space)
+        self._planner = TrialPlanner(space, self._seed, self._jobs, self._timing, head_starts)
+
+    def _searching(self, history: History, situation: Situation) -> Decision | None:
+        """The next step of the search, or None once it is over. It pauses for each check."""
+        # A study that is past a checkpoint has passed that check.
+        self._checkpoints = [count for count in self._checkpoints if count >= len(history.records)]
+        if self._checkpoints and len(history.finished) == self._checkpoints[0]:
+            decision = self._checking_short_runs(history, situation)
+            if decision is not None:
+                return decision
+            del self._checkpoints[0]
+        return self._planner.decide(history, situation, next(iter(self._checkpoints), None))
+
+    def _checking_short_runs(self, history: History, situation: Situation) -> Decision | None:
+        """The next step of a check of the short runs, or None once they have passed it."""
+        sign = self._spec.metric.sign
+        runs = short_runs.check_runs(history, sign, self._seed)
+        unfinished = [run for run in runs if history.rerun(run.name) is None]
+        if not unfinished:
+            self.do_short_runs_mislead = short_runs.mislead(history, sign, self._seed)
+            return Finish() if self.do_short_runs_mislead else None
+        if not _has_time(situation):
+            return Finish(notes=[_NO_TIME])
+        if situation.running:
+            return Wait(situation.seconds_left)
+        return self._start_reruns(unfinished, len(runs), history.reference)
 
     def _confirming(self, history: History, situation: Situation) -> Decision:
-        wanted = self._spec.confirm
-        if wanted is None or _is_confirmed(history):
+        if self._spec.confirm is None or _is_confirmed(history):
             return self._finish()
         has_searched = len(history.finished) > 1 or not self._planner.is_out_of_time
         if history.records[0].outcome is None or not has_searched:
             return self._finish(note=_NO_TIME)
         if self._plan is None:
-            budget = self._timing.budget(history, situation, wanted)
-            has_short_trials = self._spec.proxy_steps is not None
-            sign = self._spec.metric.sign
-            self._plan = ConfirmationPlan(history, budget, self._seed, sign, has_short_trials)
+            self._plan = self._new_plan(history, situation)
 
         stage = self._plan.stage()
         unfinished = [rerun for rerun in stage if history.rerun(rerun.name) is None]
@@ -103,8 +145,36 @@ class Search:
             if situation.running:
                 return Wait(situation.seconds_left)
             return self._start_reruns(unfinished, len(stage), history.reference)
-        confirmation = self._plan.verdict(self._jobs.neighbours_differ)
+        confirmation = self._plan.verdict()
         return self._finish(confirmation, note="" if confirmation else _NO_TIME)
+
+    def _new_plan(self, history: History, situation: Situation) -> ConfirmationPlan:
+        choice = Choice(self.space, history.finished)
+        values = [record.value for record in history.finished if record.value is not None]
+
+        def background_of(finalist: Record) -> Background:
+            neighbours_differ = self._jobs.neighbours_differ(finalist)
+            return Background(self._spec.metric.sign, neighbours_differ, choice.candidates, values)
+
+        return ConfirmationPlan(
+            history,
+            self._finalists(history, choice),
+            self._timing.budget(history, situation, choice.is_leader_doubtful()),
+            self._seed,
+            background_of,
+            has_short_trials=self._spec.proxy_steps is not None,
+        )
+
+    def _finalists(self, history: History, choice: Choice) -> list[Record]:
+        """The trials worth testing, best first. After short runs, any may lead at full length."""
+        sign, baseline, others = self._spec.metric.sign, history.records[0], history.ranked()
+        if self._spec.proxy_steps:
+            checked = ranked(short_runs.whole_trials(history, self._seed)[1:], sign)
+            others = [history.records[record.number] for record in checked[:1]] + others
+        elif baseline.value is not None:
+            others = others[: others.index(baseline)]
+        by_number = {record.number: record for record in (choice.finalist(), *others)}
+        return [record for record in by_number.values() if record.changes]
 
     def _checking_on_real_trainer(
         self, finish: Finish, history: History, situation: Situation
@@ -138,7 +208,7 @@ class Search:
         stage = "Testing the winner" if reruns[0].finalist else "Re-running the best"
         if reruns[0].on_real_trainer:
             stage = "Checking on the real trainer"
-        return StartReruns(jobs, stage, total)
+        return StartReruns(jobs, stage, total, is_test=reruns[0].finalist is not None)
 
     def _finish(self, confirmation: Confirmation | None = None, note: str = "") -> Finish:
         notes = [note] if note else []

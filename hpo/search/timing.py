@@ -1,5 +1,6 @@
 """What the times of a study's trials say about the time that is left."""
 
+import math
 import statistics
 
 from hpo.job import TimeLimit
@@ -8,7 +9,6 @@ from hpo.search.confirm import Budget
 from hpo.search.decisions import Situation
 from hpo.search.records import History
 from hpo.space.space import Space
-from hpo.space.spec import Confirm
 
 REAL_TRAINER_SLOWNESS = 5
 """The real trainer's steps are expected to take this many times as long as their replay."""
@@ -24,14 +24,15 @@ class Timing:
         proxy_steps = self._spec.proxy_steps
         self._length_ratio = space.steps / proxy_steps if proxy_steps else 1.0
 
-    def allows_one_more_trial(self, history: History, situation: Situation) -> bool:
-        """Whether one more trial, and the verdict after it, would end before the timeout."""
+    def allows_one_more_trial(self, history: History, situation: Situation, then: int = 0) -> bool:
+        """Whether one more trial, `then` so many others, and the verdict would end in time."""
         if situation.seconds_left is None:
             return True
         forecast = self._forecast(history, situation)
         if forecast is None:
             return situation.seconds_left > 0
         trial_seconds = forecast.seconds_for_one_more_trial(len(situation.running))
+        trial_seconds += math.ceil(then / situation.slots) * forecast.trial_seconds
         return trial_seconds + self._reserve(history, forecast) < situation.seconds_left
 
     def seconds_for_running_trials(self, history: History, situation: Situation) -> float | None:
@@ -44,13 +45,13 @@ class Timing:
             return situation.seconds_left
         return situation.seconds_left - self._reserve(history, forecast)
 
-    def budget(self, history: History, situation: Situation, wanted: Confirm) -> Budget:
+    def budget(self, history: History, situation: Situation, is_in_doubt: bool) -> Budget:
         """The runs that confirmation may make in the time that is left."""
-        trials = len(history.finished)
+        budget = Budget.of(len(history.finished), self._spec, is_in_doubt)
         forecast = self._forecast(history, situation)
         if situation.seconds_left is None or forecast is None:
-            return Budget.of(trials, wanted)
-        return forecast.affordable(trials, wanted, situation.seconds_left)
+            return budget
+        return forecast.affordable(budget, situation.seconds_left)
 
     def hang_limit(self, history: History) -> TimeLimit | None:
         """The time after which an interrupted trial is taken to hang, where that is ours to say."""
@@ -73,8 +74,9 @@ class Timing:
         if wanted is None or timeout is None or len(history.finished) <= 1:
             return 0.0
         most_seconds = pacing.MOST_CONFIRMATION_SHARE * timeout
-        budget = forecast.affordable(len(history.records) + 1, wanted, most_seconds)
-        return forecast.seconds_of(budget)
+        budget = Budget.of(len(history.records) + 1, self._spec)
+        budget = budget.with_at_most(wanted.seeds or pacing.RESERVED_PAIRS)
+        return forecast.seconds_of(forecast.affordable(budget, most_seconds))
 
 
 def _complete_seconds(history: History) -> list[float]:

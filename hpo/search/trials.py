@@ -1,15 +1,17 @@
 """The first phase of a study: which search trial to start next, and when to stop starting them."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from hpo.search import pacing, stopping
 from hpo.search.bayesian import Bayesian
+from hpo.search.choice import Choice, simplified_count
 from hpo.search.decisions import Abandon, Situation, StartTrial, Wait
 from hpo.search.jobs import JobMaker
-from hpo.search.records import History, Record
+from hpo.search.records import History, Record, ranked
 from hpo.search.samplers import Grid, Random, Sampler, Tpe
 from hpo.search.timing import Timing
-from hpo.space.space import Space
+from hpo.space.space import Settings, Space
 
 SAMPLERS: dict[str, type[Sampler]] = {
     "auto": Bayesian,
@@ -28,19 +30,27 @@ class TrialPlanner:
         is_out_of_time: Whether the timeout is what kept the last trial from starting or ending.
     """
 
-    def __init__(self, space: Space, seed: int, jobs: JobMaker, timing: Timing) -> None:
+    def __init__(
+        self, space: Space, seed: int, jobs: JobMaker, timing: Timing, head_starts: Sequence[Record]
+    ) -> None:
+        """`head_starts` are the configs to try right after the baseline. They get new numbers."""
         self._space, self._jobs, self._timing = space, jobs, timing
         self._spec = space.file.spec
         assert self._spec.train
         self._baseline_runs_alone = self._spec.train.can.reports_own_progress
         self._sampler = SAMPLERS[self._spec.sampler](space, seed)
+        self._head_starts = head_starts
+        self._simplifies = self._spec.sampler == "auto" and self._spec.confirm is not None
+        self._end = self._spec.trials
         self.is_space_exhausted = False
         self.is_out_of_time = False
 
-    def decide(self, history: History, situation: Situation) -> StartTrial | Wait | Abandon | None:
-        """What to do next, or None once the search is over."""
+    def decide(
+        self, history: History, situation: Situation, pause_at: int | None = None
+    ) -> StartTrial | Wait | Abandon | None:
+        """What to do next, or None once the search is over or has made `pause_at` trials."""
         if len(situation.running) < situation.capacity:
-            start = self._next_trial(history, situation)
+            start = self._next_trial(history, situation, pause_at)
             if start:
                 return start
         if not situation.running:
@@ -51,12 +61,20 @@ class TrialPlanner:
             return Abandon()
         return Wait(seconds)
 
-    def _next_trial(self, history: History, situation: Situation) -> StartTrial | None:
+    def _next_trial(
+        self, history: History, situation: Situation, pause_at: int | None
+    ) -> StartTrial | None:
         interrupted = self._first_interrupted(history, situation)
         number = interrupted.number if interrupted else len(history.records)
-        if number >= self._spec.trials:
+        if number >= self._end or number == pause_at:
             return None
-        known = history.records[: self._count_known_to(number, situation)]
+        if not interrupted:
+            self._end_early_if_time_is_short(number, history, situation)
+        closes = interrupted.is_simplified if interrupted else number >= self._first_simplified()
+        known_count = self._count_known_to(number, situation)
+        if closes:
+            known_count = min(number, self._first_simplified())
+        known = history.records[:known_count]
         if not all(record.outcome for record in known):
             return None
         self.is_out_of_time = not self._timing.allows_one_more_trial(history, situation)
@@ -64,12 +82,26 @@ class TrialPlanner:
             return None
         if interrupted:
             return self._again(interrupted, known, history)
-        record = self._proposed(known, history)
+        record = self._proposed(known, history, closes)
         if record is None:
             return None
         return StartTrial(
             record, self._jobs.of_trial(record, known, history.reference), is_new=True
         )
+
+    def _first_simplified(self) -> int:
+        """The number of the first of the simplified trials that close the search."""
+        return self._end - simplified_count(self._end) if self._simplifies else self._end
+
+    def _end_early_if_time_is_short(
+        self, number: int, history: History, situation: Situation
+    ) -> None:
+        """Makes this trial the first simplified one, where a timeout would leave those no time."""
+        count = simplified_count(number)
+        if count == 0 or not self._simplifies or number >= self._first_simplified():
+            return
+        if not self._timing.allows_one_more_trial(history, situation, then=count):
+            self._end = min(number + count, self._end)
 
     @staticmethod
     def _first_interrupted(history: History, situation: Situation) -> Record | None:
@@ -95,18 +127,42 @@ class TrialPlanner:
         time_limit = job.time_limit or self._timing.hang_limit(history)
         return StartTrial(record, dataclasses.replace(job, time_limit=time_limit), is_new=False)
 
-    def _proposed(self, known: list[Record], history: History) -> Record | None:
+    def _proposed(self, known: list[Record], history: History, closes: bool) -> Record | None:
         """The record of a new trial, or None where no config is left to try."""
         number = len(history.records)
         if number == 0:
             return Record(number, self._space.baseline(), changes=[], rates=[])
+        for start in self._head_starts:
+            if all(start.changes != record.changes for record in history.records):
+                return dataclasses.replace(start, number=number)
+        if closes and ranked(known, self._spec.metric.sign):
+            return self._simplified(known, history)
+        settings = self._sampled(known, history)
+        if settings is None:
+            return None
+        return Record(number, settings, self._space.changes(settings), rates=[])
+
+    def _sampled(self, known: list[Record], history: History) -> Settings | None:
         if self.is_space_exhausted:
             return None
         tried = [record.settings for record in known]
         losses = stopping.likely_losses(known, self._spec.metric.sign)
         pending = [record.settings for record in history.records[len(known) :]]
         settings = self._sampler.ask(tried, losses, pending)
-        if settings is None:
-            self.is_space_exhausted = True
-            return None
-        return Record(number, settings, self._space.changes(settings), rates=[])
+        self.is_space_exhausted = settings is None
+        return settings
+
+    def _simplified(self, known: list[Record], history: History) -> Record | None:
+        """A plainer form of the leader. With none left, it is the sampler's next, made plain."""
+        choice = Choice(self._space, known)
+        tried = [record.settings for record in history.records]
+        plainer = next((each for each in choice.simplifications() if each not in tried), None)
+        if plainer is None:
+            sampled = self._sampled(known, history)
+            if sampled is None:
+                return None
+            plainer = choice.plain(sampled)
+            if plainer in tried:
+                plainer = sampled
+        changes = self._space.changes(plainer)
+        return Record(len(history.records), plainer, changes, rates=[], is_simplified=True)

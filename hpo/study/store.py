@@ -22,7 +22,7 @@ from hpo.config.edit import Change
 from hpo.errors import InputError
 from hpo.files import write_text
 from hpo.job import Curve, Extent, Outcome, Selection
-from hpo.search.records import Confirmation, Record, Reference, ranked
+from hpo.search.records import Confirmation, Lesson, Record, Reference, ranked
 from hpo.study.journal import Journal
 
 FORMAT = 1
@@ -105,7 +105,7 @@ class Findings:
 
     Attributes:
         edges: One phrase for each setting of the winner that lies at an end of its range.
-        mattered: The importance of each setting. Format 1 has the key, but no run fills it.
+        mattered: The settings that could not be put back, each with its share of their effect.
     """
 
     edges: list[str]
@@ -189,6 +189,25 @@ class Store:
         self._remember("verdict", confirmation.to_json())
 
     @property
+    def spent_tests(self) -> list[int]:
+        """For each test that began and did not end in `improved`, how many trials had finished."""
+        return list(self._attributes.get("spent tests", ()))
+
+    @spent_tests.setter
+    def spent_tests(self, trial_counts: list[int]) -> None:
+        self._remember("spent tests", trial_counts)
+
+    @property
+    def lesson(self) -> Lesson | None:
+        """What this study learned from the one that it replaced, if it did."""
+        stored = self._attributes.get("lesson")
+        return Lesson(**stored) if stored else None
+
+    @lesson.setter
+    def lesson(self, lesson: Lesson) -> None:
+        self._remember("lesson", lesson._asdict())
+
+    @property
     def findings(self) -> Findings | None:
         """The findings, if they were made since the last trial finished."""
         stored = self._unless_outdated("findings")
@@ -211,7 +230,13 @@ class Store:
     ) -> None:
         """Stores a trial before it starts, so that it is run again after a crash."""
         assert record.number == len(self.records)
-        attributes = {"settings": record.settings, "changes": record.changes, "rates": record.rates}
+        attributes: dict[str, Any] = {
+            "settings": record.settings,
+            "changes": record.changes,
+            "rates": record.rates,
+        }
+        if record.is_simplified:
+            attributes["simplified"] = True
         trial = optuna.trial.create_trial(
             state=TrialState.RUNNING,
             params=dict(params),
@@ -244,8 +269,8 @@ class Store:
 
     def add_rerun(self, name: str, outcome: Outcome) -> None:
         """Stores a confirmation run apart from the trials, so that samplers and counts skip it."""
-        without_curve = dataclasses.replace(outcome, curve=[])
-        self._remember(f"confirmation run {name}", _outcome_to_json(without_curve))
+        outcome = dataclasses.replace(outcome, curve=_thinned(outcome.curve))
+        self._remember(f"confirmation run {name}", _outcome_to_json(outcome))
 
     def _unless_outdated(self, key: str) -> dict[str, Any] | None:
         """An attribute that holds only until a further trial finishes."""
@@ -317,7 +342,10 @@ def _record_of(trial: FrozenTrial) -> Record:
     stored = trial.user_attrs
     changes = [Change.from_json(change) for change in stored["changes"]]
     outcome = _outcome_from_json(stored["outcome"]) if trial.state.is_finished() else None
-    return Record(trial.number, stored["settings"], changes, stored["rates"], outcome)
+    is_simplified = stored.get("simplified", False)
+    return Record(
+        trial.number, stored["settings"], changes, stored["rates"], outcome, is_simplified
+    )
 
 
 def _outcome_to_json(outcome: Outcome) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import pytest
 from hpo.execute.coordinator import Observer
 from hpo.execute.simulation import MemoryJournal, SimulatedWorkers, simulate
 from hpo.job import Extent, Outcome, Selection
+from hpo.search.records import winner_number
 from hpo.space.file import SpaceFile
 from hpo.space.space import Space
 
@@ -74,14 +75,15 @@ class Study:
     def space(self, **keys):
         return Space(SpaceFile(self._path, text=json.dumps(self._keys | keys)))
 
-    def run(self, train=train, workers=1, interrupt_after=None, **keys):
+    def run(self, train=train, workers=1, interrupt_after=None, head_starts=lambda _: (), **keys):
         def noting(job):
             self.jobs.append(job)
             return train(job)
 
         self.workers = SimulatedWorkers(noting, workers)
         self.listener = Listener(interrupt_after)
-        simulate(self.space(**keys), self.workers, self._seed, self.journal, self.listener)
+        arguments = (self.workers, self._seed, self.journal, self.listener, head_starts)
+        self.journal = simulate(self.space(**keys), *arguments)
         return self
 
     @property
@@ -98,6 +100,10 @@ class Study:
         """All that must not depend on how the study was run."""
         trials = [(record.settings, record.value) for record in self.journal.records]
         return trials, self.journal.confirmation
+
+    @property
+    def winner(self):
+        return self.journal.records[winner_number(self.journal.confirmation)]
 
     def attempts(self, name):
         return [job.name for job in self.jobs].count(name)

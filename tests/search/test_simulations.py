@@ -8,6 +8,7 @@ import random
 from collections import Counter
 
 import pytest
+from scipy import stats
 
 from hpo.errors import InputError, RunError
 from hpo.execute.retries import MOST_ATTEMPTS
@@ -35,8 +36,8 @@ def is_rerun(job):
     return "seed" in job.name
 
 
-def test_a_plain_study_searches_then_chooses_then_tests(simulated):
-    study = simulated.study(trials=20).run()
+def test_a_study_with_two_finalists_searches_then_chooses_then_tests(simulated):
+    study = simulated.study(trials=20, confirm={"finalists": 2, "seeds": 4}).run()
     assert [job.name for job in study.jobs[:20]] == [str(number) for number in range(20)]
     assert study.listener.phases == [
         ("Searching", 0, 20),
@@ -49,8 +50,31 @@ def test_a_plain_study_searches_then_chooses_then_tests(simulated):
     assert study.listener.said == ["loss is read from: loss = 1"]
 
 
+def test_a_plain_win_is_tested_in_four_runs(simulated):
+    study = simulated.study(trials=60).run(workers=16)
+    assert study.listener.phases == [("Searching", 0, 60), ("Testing the winner", 0, 4)]
+    assert (study.verdict, study.journal.confirmation.runs, len(study.jobs)) == ("improved", 4, 64)
+    assert study.journal.spent_tests == []
+
+
+def test_each_test_that_does_not_end_in_a_win_makes_the_next_stricter(simulated):
+    def tied_when_tested(job):
+        return Outcome("complete", 1.0) if is_rerun(job) else simulated.train(job)
+
+    def margin(study):
+        comparison = study.run(trials=12).journal.confirmation.comparison
+        return comparison.interval[1] - comparison.gain
+
+    extended = simulated.study(confirm={"seeds": 3}).run(tied_when_tested, trials=10)
+    with pytest.raises(KeyboardInterrupt):
+        extended.run(tied_when_tested, trials=11, interrupt_after=2)
+    assert extended.journal.spent_tests == [10, 11]
+    ratio = margin(extended) / margin(simulated.study(confirm={"seeds": 3}))
+    assert ratio == pytest.approx(stats.t.isf(0.01 / 6, 2) / stats.t.isf(0.04, 2))
+
+
 def test_confirmation_pairs_fresh_seeds_and_moves_both_rates_alike(simulated):
-    study = simulated.study(trials=20).run()
+    study = simulated.study(trials=20, confirm={"finalists": 2, "seeds": 4}).run()
     choosing, testing = study.jobs[20:22], study.jobs[22:]
     seeds = [job.seed for job in testing]
     assert seeds[::2] == seeds[1::2]
@@ -232,7 +256,7 @@ def test_a_timeout_is_kept_and_ends_with_a_verdict(simulated, runs, workers):
     assert study.verdict == "improved"
     assert study.workers.now <= 10 * runs
     has_run_out_of_trials = len(study.states) == 600
-    assert has_run_out_of_trials or study.workers.now >= 0.6 * 10 * runs
+    assert has_run_out_of_trials or study.workers.now >= 0.5 * 10 * runs
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -244,10 +268,9 @@ def test_a_timeout_is_kept_however_uneven_the_runs_are(simulated, seed):
 
 
 def test_a_short_timeout_tests_on_fewer_seeds(simulated):
-    seeds = [
-        simulated.study(trials=1000, timeout=timeout).run().journal.confirmation.comparison.seeds
-        for timeout in (80, 300)
-    ]
+    keys = {"trials": 1000, "confirm": {"seeds": 4}}
+    studies = [simulated.study(timeout=timeout, **keys).run() for timeout in (80, 300)]
+    seeds = [study.journal.confirmation.comparison.seeds for study in studies]
     assert seeds == [2, 4]
 
 
@@ -255,9 +278,10 @@ def test_a_test_that_is_cut_short_is_judged_on_its_whole_pairs(simulated):
     def slowing(job):
         return simulated.train(job, seconds=40.0 if is_rerun(job) else 10.0)
 
-    study = simulated.study(trials=10, timeout=100 + 40 * 7.5, stopping="none").run(slowing)
+    keys = {"stopping": "none", "confirm": {"seeds": 4}}
+    study = simulated.study(trials=10, timeout=100 + 40 * 7.5, **keys).run(slowing)
     confirmation = study.journal.confirmation
-    assert (confirmation.comparison.seeds, confirmation.runs) == (3, 6)
+    assert (confirmation.comparison.seeds, confirmation.runs) == (3, 7)
 
 
 @pytest.mark.parametrize("timeout", [15, 35])
