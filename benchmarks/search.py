@@ -111,7 +111,7 @@ def short(name):
         plain = lab.study(seed, trials=round(runs) - 4)
         has_switched = len(study.journal.records) < SHORT_TRIALS
         yield (
-            f"seed {seed}: {loss_of(lab, [study]):.4g} for {runs:.0f} whole runs ({has_switched=}), "
+            f"seed {seed}: {loss_of(lab, [study]):.4g} for {runs:.0f} runs ({has_switched=}), "
             f"plain {loss_of(lab, [plain]):.4g} for {plain.steps / lab.steps:.0f}, "
             f"baseline {median_loss(lab, [lab.space.base]):.4g}"
         )

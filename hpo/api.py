@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -83,6 +84,7 @@ def run(
     ray: str | None = None,
     quiet: bool = False,
     python: str | os.PathLike[str] | None = None,
+    start_from: Sequence[str | os.PathLike[str]] | None = None,
 ) -> Result:
     """Searches, confirms the winner, and writes the results. Run again, it resumes.
 
@@ -96,13 +98,23 @@ def run(
         ray: The address of a running Ray cluster to train on.
         quiet: Whether to show no progress.
         python: The Python that has EasyRec. Left out, it is looked for on the PATH.
+        start_from: Earlier studies to learn from and config files to try first, in place of the
+            space file's.
 
     Raises:
         InputError: The input is wrong.
         RunError: The study could not go on. Its finished trials are kept.
     """
     began = time.monotonic()
-    overrides = {"trials": trials, "timeout": timeout, "seed": seed, "workers": workers}
+    overrides: dict[str, Any] = {
+        "trials": trials,
+        "timeout": timeout,
+        "seed": seed,
+        "workers": workers,
+    }
+    if start_from is not None:
+        names = [start_from] if isinstance(start_from, str | os.PathLike) else start_from
+        overrides["start_from"] = [_from_working_folder(name) for name in names]
     file = space_file_for(Path(space), None if python is None else os.fspath(python), **overrides)
 
     def seconds_left() -> float | None:
@@ -122,6 +134,12 @@ def run(
         with contextlib.suppress(FellBack):
             return run_on_new_pool(progress)
         return run_on_new_pool(progress)
+
+
+def _from_working_folder(name: str | os.PathLike[str]) -> str:
+    """A path as a space file would have to give it. A study's bare name stays as it is."""
+    path = Path(name).expanduser()
+    return str(path.absolute() if path.exists() else path)
 
 
 def _pool(

@@ -13,18 +13,20 @@ from hpo.execute.coordinator import Coordinator
 from hpo.execute.pool import Pool
 from hpo.files import write_text
 from hpo.housekeeping import Housekeeper
-from hpo.search import findings
+from hpo.search import findings, short_runs
 from hpo.search.search import Search
 from hpo.space.domains import Range
 from hpo.space.file import SpaceFile
+from hpo.space.params import params_of
 from hpo.space.space import Space
 from hpo.study import folder as folders
 from hpo.study.inputs import Inputs
+from hpo.study.start_from import StartFrom, lesson_of
 from hpo.study.status import StatusWriter
 from hpo.study.store import SPACE, TRIALS, Findings, Setup, Store, short_hash
 from hpo.study.view import StudyView, view_of
 from hpo.trainers.base import Cache, Trainer, TrainerInfo
-from hpo.trainers.choose import learn_from, trainer_of
+from hpo.trainers.choose import learn_from, train_of, trainer_of
 from hpo.views.result_files import write_results
 from hpo.views.terminal.progress import Progress
 
@@ -43,6 +45,7 @@ def run_study(
     """Starts or resumes the study of a space file, on workers that are already starting."""
     # Building the space names any fault in `search` before the data is read.
     Space(file)
+    named = StartFrom.named_by(file, studies)
     folder = folders.folder_of(file, studies)
     with folders.claimed(folder):
         earlier = folders.existing(folder)
@@ -54,10 +57,11 @@ def run_study(
         learn_from(info, file, progress.say)
         space = Space(file, info.embeddings)
         setup = _setup(space, trainer, info, seed, pool.slots, folder)
-        try:
-            space, store = _opened(folder, earlier, setup, space, inputs, progress)
+
+        def carry_out(space: Space, store: Store) -> tuple[Search, StudyView]:
             write_text(folder / SPACE, trainer.masker().text(file.text))
-            search = Search(space, seed, folder.resolve() / TRIALS)
+            head_starts = named.with_lesson(store.lesson).head_starts
+            search = Search(space, seed, folder.resolve() / TRIALS, head_starts)
             housekeeper = Housekeeper(search, store, inputs, progress, status)
             try:
                 with status.writing_to(folder, trainer.masker().text):
@@ -66,6 +70,15 @@ def run_study(
             finally:
                 housekeeper.close()
                 view = write_results(store)
+            return search, view
+
+        try:
+            # A fault in a config to start from is named before an earlier study is set aside.
+            named.head_starts(space)
+            space, store = _opened(folder, earlier, setup, space, inputs, progress)
+            search, view = carry_out(space, store)
+            if search.do_short_runs_mislead:
+                _, view = carry_out(space, _on_whole_runs(search, store, progress))
         except OSError as error:
             cause = f"cannot write to {folder}: {error.strerror}"
             raise RunError(f"{cause}. Put that right, and run again.") from error
@@ -91,14 +104,55 @@ def _opened(
     if earlier is None or obstacle:
         progress.begin(setup, space.length)
         store = folders.started(folder, setup, space, obstacle, progress.say)
+        if earlier:
+            _learn_from_predecessor(earlier, store, space.file, progress)
     else:
         space = _with_learned_length(space, earlier)
         setup = dataclasses.replace(setup, steps=space.steps, ranges=short_hash(space.ranges()))
+        if earlier.setup.after_short_trials:
+            setup = _without_short_runs(setup, space, earlier.setup.after_short_trials)
         progress.begin(setup, space.length)
         store = folders.resumed(earlier, setup, space, progress.say)
+        store.go_on_from(earlier)
     if not store.finished:
         store.input_digests = inputs.digests()
     return space, store
+
+
+def _learn_from_predecessor(old: Store, new: Store, file: SpaceFile, progress: Progress) -> None:
+    """Lets a study that starts anew try the best configs of the one that it replaces.
+
+    Another seed asks for an independent study, and another metric has other winners.
+    """
+    is_wanted = file.spec.start_from != [] and file.spec.sampler == "auto"
+    shared = ("schema", "metric", "sign", "seed")
+    is_alike = all(getattr(old.setup, name) == getattr(new.setup, name) for name in shared)
+    lesson = lesson_of(old) if old.ranked() else old.lesson
+    if is_wanted and is_alike and lesson:
+        new.lesson = lesson
+        progress.say("Its best configs are tried first. To start cold, add start_from: [].")
+
+
+def _on_whole_runs(search: Search, short: Store, progress: Progress) -> Store:
+    """The study that takes over from one whose short runs mislead, with its first trials."""
+    space = search.space
+    records, reference = search.whole_runs(short)
+    setup = _without_short_runs(short.setup, space, len(short.records))
+    cause = "Short runs rank the configs wrongly, and only whole runs can be trusted"
+    store = folders.started(short.folder, setup, space, cause, progress.say)
+    store.go_on_from(short)
+    store.reference, store.input_digests = reference, short.input_digests
+    for record in records:
+        assert record.outcome
+        store.add(dataclasses.replace(record, outcome=None), *params_of(space, record.settings))
+        store.finish(record.number, record.outcome)
+    return store
+
+
+def _without_short_runs(setup: Setup, space: Space, short_trials: int) -> Setup:
+    """Turns the space file to whole runs, and gives the setup for that. The identity stays."""
+    space.file.spec = short_runs.for_whole_runs(space.file.spec, space.steps, short_trials)
+    return dataclasses.replace(setup, proxy_steps=None, after_short_trials=short_trials)
 
 
 def _with_learned_length(space: Space, earlier: Store) -> Space:
@@ -111,7 +165,8 @@ def _with_learned_length(space: Space, earlier: Store) -> Space:
 
 def _note_findings(space: Space, store: Store) -> None:
     winner = store.records[view_of(store).require_winner().number]
-    store.findings = Findings(findings.edges(space, winner))
+    mattered = findings.mattered(space, winner, store.finished)
+    store.findings = Findings(findings.edges(space, winner), mattered)
 
 
 def _setup(
@@ -154,6 +209,8 @@ def _identity(space: Space, info: TrainerInfo, seed: int) -> dict[str, str]:
         "seed": str(seed),
         "data": "",
     }
+    if spec.proxy_steps and not train_of(space.file).can.reports_own_progress:
+        identity["rows of a short run"] = "a share"
     return identity | {name: short_hash(text) for name, text in info.identity.items()}
 
 

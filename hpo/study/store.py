@@ -73,6 +73,7 @@ class Setup:
         versions: The version of each library that the results depend on.
         format: The `FORMAT` that the study was written in.
         working_folder: Where the trainer is started. Left out, it is the space file's folder.
+        after_short_trials: For a study that took over from short runs, how many those were.
     """
 
     schema: str
@@ -93,6 +94,7 @@ class Setup:
     versions: dict[str, str]
     format: int = FORMAT
     working_folder: str | None = None
+    after_short_trials: int | None = None
 
     def differing_from(self, identity: Mapping[str, str]) -> list[str]:
         """The names of the parts of another identity that this setup does not share."""
@@ -216,6 +218,14 @@ class Store:
     @findings.setter
     def findings(self, findings: Findings) -> None:
         self._remember("findings", dataclasses.asdict(findings) | {"trials": len(self.finished)})
+
+    def go_on_from(self, old: Store) -> None:
+        """Takes over the lesson and the spent tests of a study whose trials this one has copied."""
+        if old.lesson:
+            self.lesson = old.lesson
+        if old is not self and old.spent_tests:
+            # The trials are numbered anew, so none of those tests may pass for the present one.
+            self.spent_tests = [0 for _ in old.spent_tests]
 
     def update(self, setup: Setup) -> None:
         """Replaces the setup."""

@@ -30,7 +30,12 @@ def test_a_gain_that_repeats_exactly_is_confirmed(study):
     low, high = found.summary["confirmation"]["interval"]
     assert 0 < low < high
     assert f"learning_rate: {found.rate}" in (found.folder / "best.config").read_text()
-    assert "mattered" not in found.printed
+    assert (found.summary["confirmation"]["runs"], found.summary["mattered"]) == (
+        4,
+        {"learning_rate": 1},
+    )
+    best = (found.folder / "best.config").read_text()
+    assert best == study.config.replace("0.0001", str(found.rate))
 
 
 def test_equal_runs_prove_nothing_about_a_setting_that_neighbours_cannot_move(study):

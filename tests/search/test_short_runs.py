@@ -59,7 +59,7 @@ def test_the_best_whole_run_of_the_check_stays_a_finalist(simulated):
         is_late_trial_run_whole = job.steps == 100 and int(job.name.split("-")[0]) >= 8
         return Outcome("diverged") if is_late_trial_run_whole else simulated.train(job)
 
-    study = simulated.study(**KEYS).run(train)
+    study = simulated.study(**KEYS | {"trials": 16}).run(train)
     assert study.verdict == "improved"
     assert study.winner.number < 8 <= study.journal.ranked()[0].number
 

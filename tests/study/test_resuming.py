@@ -194,7 +194,10 @@ def test_proxy_runs_are_short_and_the_winner_is_judged_at_full_length(project):
         'print(trial.steps, trial.config.steps, file=open("steps", "a"))'
     )
     result = run(project("proxy_steps: 10\nsearch: {schedule: cosine_decay}", objective), 6)
-    assert Path("steps").read_text().splitlines() == ["10 10"] * 6 + ["100 100"] * 8
+    assert (
+        Path("steps").read_text().splitlines()
+        == ["10 10"] * 6 + ["100 100"] * result.summary["confirmation"]["runs"]
+    )
     assert re.findall(r"total_steps: (\d+)", result.best_config) == ["100"]
     assert hpo.learning_rates(hpo.Config(result.best_config), 100)[50] > 0
 

@@ -18,14 +18,14 @@ _SPACE_FILE_SUFFIXES = (".yaml", ".yml")
 
 
 @dataclass(frozen=True)
-class Earlier:
+class StartFrom:
     """All that a study starts from. The configs are keyed by their paths."""
 
     configs: dict[Path, Config]
     lessons: list[Lesson]
 
     @classmethod
-    def named_by(cls, file: SpaceFile, studies: Path) -> Earlier:
+    def named_by(cls, file: SpaceFile, studies: Path) -> StartFrom:
         """Reads each entry of `start_from`. Raises `InputError` for one that cannot be used."""
         configs, lessons = {}, []
         for name in file.spec.start_from or ():
@@ -40,8 +40,8 @@ class Earlier:
                     lessons.append(_usable_lesson(Store(folder), file))
         return cls(configs, lessons)
 
-    def with_lesson(self, lesson: Lesson | None) -> Earlier:
-        return Earlier(self.configs, [*self.lessons, lesson]) if lesson else self
+    def with_lesson(self, lesson: Lesson | None) -> StartFrom:
+        return StartFrom(self.configs, [*self.lessons, lesson]) if lesson else self
 
     def head_starts(self, space: Space) -> list[Record]:
         """The trials that follow the baseline."""
