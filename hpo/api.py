@@ -68,7 +68,7 @@ class Result:
         return closing(self.view).plain
 
     def _repr_html_(self) -> str:
-        from hpo.views.web.report import fragment
+        from hpo.views.web.pages import fragment
 
         return fragment(self.view)
 

@@ -4,7 +4,6 @@ Results go to stdout, and everything else to stderr.
 """
 
 import os
-import shlex
 import signal
 import sys
 from pathlib import Path
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
 
 EXIT_RUN_FAILED = 1
 EXIT_BAD_INPUT = 2
+EXIT_NOT_IMPROVED = 3
 EXIT_INTERRUPTED = 130
 
 _DASHBOARD_NICENESS = 10
@@ -42,6 +42,24 @@ StudiesOption = Annotated[Path, Option(metavar="DIR", help="The folder that hold
 PythonOption = Annotated[
     str | None, Option(metavar="PATH", help="The Python that has EasyRec. Default: from the PATH.")
 ]
+FormatOption = Annotated[Literal["table", "csv", "json"], Option(help="The form of the output.")]
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib import metadata
+
+        _print_result(f"opt-hpo {metadata.version('opt-hpo')}\n")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Takes the options that come before any command."""
 
 
 @app.command()
@@ -119,6 +137,9 @@ def run(
     ray: Annotated[
         str | None, Option(metavar="ADDRESS", help="Train on a running Ray cluster.")
     ] = None,
+    require: Annotated[
+        Literal["improved"] | None, Option(help="Exit with 3 on any other verdict.")
+    ] = None,
     python: PythonOption = None,
     studies: StudiesOption = Path("studies"),
 ) -> None:
@@ -142,14 +163,29 @@ def run(
         _print_note("Interrupted. Finished trials are kept: run again to go on.")
         raise typer.Exit(EXIT_INTERRUPTED) from None
     _print_closing(result.view)
+    if require and result.verdict != require:
+        _print_note(f"The verdict is {result.verdict}, and --require asks for {require}.")
+        raise typer.Exit(EXIT_NOT_IMPROVED)
+
+
+@app.command("list")
+def list_studies(format: FormatOption = "table", studies: StudiesOption = Path("studies")) -> None:
+    """Print every study, with its state, verdict and gain."""
+    from hpo.study.catalog import Catalog
+    from hpo.study.lookup import folders_in
+    from hpo.views import listing
+
+    entries = Catalog(lambda: folders_in(studies)).entries()
+    if not entries:
+        _print_note(f"There are no studies in {studies}. Name another folder with --studies.")
+    text_of = {"table": listing.table, "csv": listing.csv_text, "json": listing.json_text}[format]
+    _print_result(text_of([listing.listed(entry) for entry in entries]))
 
 
 @app.command()
 def show(
     study: StudyArgument,
-    format: Annotated[
-        Literal["table", "csv", "json"], Option(help="The form of the output.")
-    ] = "table",
+    format: FormatOption = "table",
     studies: StudiesOption = Path("studies"),
 ) -> None:
     """Print the trials, best first, and the verdict."""
@@ -222,20 +258,19 @@ def dashboard(
     studies: StudiesOption = Path("studies"),
 ) -> None:
     """Serve the live web view. It is read-only."""
-    from hpo.study.lookup import folders_in
-    from hpo.views.web.dashboard import server
+    from hpo.study.lookup import find, folders_in, with_forerunners
+    from hpo.views.web.server import Server
 
-    only_folder = _read_study(study, studies).folder if study else None
+    only_folder = find(study, studies) if study else None
 
     def list_folders() -> list[Path]:
-        return [only_folder] if only_folder else folders_in(studies)
+        return with_forerunners(only_folder) if only_folder else folders_in(studies)
 
-    listening, address = server(list_folders, host, port)
+    server = Server(host, port)
     os.nice(_DASHBOARD_NICENESS)
-    _print_result(f"{address}\n")
+    _print_result(f"{server.address}\n")
     _print_note("Open that address. Ctrl-C ends the dashboard.")
-    with listening:
-        listening.serve_forever()
+    server.serve(list_folders, only_folder)
 
 
 @app.command()
@@ -249,11 +284,11 @@ def report(
     """Write one self-contained HTML page, and print its path."""
     from hpo.study.export import write_output
     from hpo.views.result_files import REPORT
-    from hpo.views.web.report import page
+    from hpo.views.web import pages
 
     view = _read_study(study, studies)
     output = output or view.folder / REPORT
-    write_output(view, output, page(view))
+    write_output(view, output, pages.report(view))
     _print_result(f"{output}\n")
 
 
@@ -278,13 +313,14 @@ def _read_study(study: Path, studies: Path) -> StudyView:
 
 def _print_closing(view: StudyView) -> None:
     """Prints the result of a run, and what to do next."""
+    from hpo.views.advice import export_command
     from hpo.views.result_files import BEST_CONFIG, REPORT
     from hpo.views.terminal.summary import closing
 
     words.console().print(closing(view))
     print(f"The config is in {view.folder / BEST_CONFIG}, with {REPORT} beside it.")
     if view.verdict == "improved" and view.sources.config_file:
-        print(f"To adopt it: opt-hpo export {shlex.quote(str(view.folder))} --in-place")
+        print(f"To adopt it: {export_command(view, '--in-place')}")
 
 
 def _print_note(text: str) -> None:

@@ -3,7 +3,6 @@
 import dataclasses
 import glob
 import itertools
-import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,11 +16,9 @@ from hpo.space.file import SpaceFile
 from hpo.space.params import params_of
 from hpo.space.space import Space
 from hpo.study.inputs import Inputs
+from hpo.study.lookup import SET_ASIDE
 from hpo.study.migration import migrate
 from hpo.study.store import JOURNAL, Setup, Store, holds_study, path_from, stored_setup
-
-_SET_ASIDE = re.compile(r"\.\d+$")
-"""How the name of a study ends once a newer one has taken its place."""
 
 _MAX_QUALIFIER_LENGTH = 60
 """How much of the space file's folder goes into a study's name, after the `@`."""
@@ -35,7 +32,7 @@ def folder_of(file: SpaceFile, studies: Path) -> Path:
     """
     plain = studies / file.name
     qualified = sorted(studies.glob(f"{glob.escape(file.name)}@*"))
-    in_use = [folder for folder in qualified if not _SET_ASIDE.search(folder.name)]
+    in_use = [folder for folder in qualified if not SET_ASIDE.search(folder.name)]
     taken = set()
     for folder in (plain, *in_use):
         owner = _space_file_of(folder)

@@ -1,14 +1,35 @@
 """Finding the study that a user names on the command line."""
 
+import re
 from pathlib import Path
 
 from hpo.errors import InputError, suggest
 from hpo.study.store import JOURNAL, SPACE, holds_study
 
+SET_ASIDE = re.compile(r"\.\d+$")
+"""How the name of a study ends once a newer one has taken its place."""
+
 
 def folders_in(studies: Path) -> list[Path]:
     """The folders of all studies, by name. One that is still being made is hidden, and left out."""
     return [journal.parent for journal in sorted(studies.glob(f"[!.]*/{JOURNAL}"))]
+
+
+def with_forerunners(folder: Path) -> list[Path]:
+    """A study's folder, and those of the studies that had its name and were set aside."""
+    place = folder if folder.name not in ("", "..") else folder.resolve()
+    earlier = [
+        other
+        for other in folders_in(place.parent)
+        if other != place and SET_ASIDE.sub("", other.name) == place.name
+    ]
+    return [folder, *earlier]
+
+
+def is_set_aside(folder: Path) -> bool:
+    """Whether a study has made way for a newer one, which lies beside it."""
+    first_name = SET_ASIDE.sub("", folder.name)
+    return first_name != folder.name and holds_study(folder.parent / first_name)
 
 
 def find(study: Path, studies: Path) -> Path:

@@ -2,6 +2,7 @@
 
 import difflib
 import io
+import re
 import textwrap
 from collections.abc import Sequence
 
@@ -13,6 +14,9 @@ from hpo.errors import InputError
 
 _WHOLE_FILE = ""
 """The path of the block in a config that is nothing but an optimizer."""
+
+_NEEDS_QUOTES = re.compile(r'[\x00-\x20"\\]')
+_NEEDS_ESCAPE = re.compile(r'[\x00-\x1f"\\]')
 
 
 def blocks_only(text: str, block_paths: Sequence[str]) -> str:
@@ -35,7 +39,8 @@ def blocks_only(text: str, block_paths: Sequence[str]) -> str:
 def unified_diff(before: str, after: str, file_name: str) -> str:
     """The differences between two versions of a file, in the form that `patch` takes."""
     diff = []
-    for line in difflib.unified_diff(_lines(before), _lines(after), file_name, file_name):
+    name = _name_in_header(file_name)
+    for line in difflib.unified_diff(_lines(before), _lines(after), name, name):
         diff.append(line)
         if not line.endswith("\n"):
             diff.append("\n\\ No newline at end of file\n")
@@ -67,6 +72,14 @@ def merged(
             "Run again, or write the winner to another file with -o."
         )
     return apply(edited, changes)
+
+
+def _name_in_header(file_name: str) -> str:
+    """A file's name as `patch` and `git apply` read it: in C's quotes, unless it is one word."""
+    if not _NEEDS_QUOTES.search(file_name):
+        return file_name
+    escaped = _NEEDS_ESCAPE.sub(lambda found: f"\\{ord(found[0]):03o}", file_name)
+    return f'"{escaped}"'
 
 
 def _address_of(tree: Tree, block_path: str) -> Address:

@@ -7,16 +7,15 @@ and none of them reads the journal. So they cannot disagree on the winner, the v
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from optuna.trial import FrozenTrial
-
 from hpo.config.edit import Change, apply
 from hpo.config.scanner import Tree
 from hpo.errors import InputError
-from hpo.job import LOG, Outcome, State
+from hpo.job import LOG, Curve, Outcome, State
 from hpo.search.records import (
     Comparison,
     Confirmation,
@@ -26,6 +25,8 @@ from hpo.search.records import (
     winner_number,
 )
 from hpo.study import texts
+from hpo.study.lookup import is_set_aside
+from hpo.study.status import RunStatus, read_status
 from hpo.study.store import BASE, TRIALS, Findings, Store, path_from
 
 type SettingValue = str | int | float | bool | list[SettingValue] | None
@@ -49,6 +50,10 @@ class Metric:
     def goal(self) -> Literal["minimize", "maximize"]:
         return "minimize" if self.sign > 0 else "maximize"
 
+    @property
+    def better(self) -> Literal["lower", "higher"]:
+        return "lower" if self.sign > 0 else "higher"
+
 
 @dataclass(frozen=True)
 class TrialView:
@@ -64,7 +69,6 @@ class TrialView:
             reports are counted as -1, -2 and so on.
         settings: Its point in the search space.
         changes: What makes its config from the base config.
-        optuna_trial: The same trial as stock Optuna reads it, with its distributions and dates.
     """
 
     number: int
@@ -75,7 +79,6 @@ class TrialView:
     curve: Sequence[tuple[int, float]]
     settings: Mapping[str, SettingValue]
     changes: Sequence[Change]
-    optuna_trial: FrozenTrial = field(repr=False, compare=False)
 
     @property
     def is_baseline(self) -> bool:
@@ -145,6 +148,8 @@ class StudyView:
         rate_ranges: The ends of each optimizer's range of learning rates.
         reproduction: What is needed to reproduce the study.
         sources: The files that it was made from.
+        status: How its latest run is going, or how that ended.
+        date: When a trial last started or ended. It is None until one has.
         real_runs: For a replay, the runs that the real trainer has made, by the trial's number.
     """
 
@@ -161,11 +166,24 @@ class StudyView:
     rate_ranges: Mapping[str, Sequence[float]]
     reproduction: Reproduction
     sources: Sources
+    status: RunStatus
+    date: datetime | None
     real_runs: Mapping[int, Outcome] = field(default_factory=dict)
 
     @cached_property
     def name(self) -> str:
         return self.folder.resolve().name
+
+    @property
+    def is_set_aside(self) -> bool:
+        """Whether a later study of the same space file has taken this one's name."""
+        return is_set_aside(self.folder.resolve())
+
+    @property
+    def config_name(self) -> str:
+        """The name of the file that was tuned."""
+        config_file = self.sources.config_file
+        return config_file.name if config_file else BASE
 
     @property
     def verdict(self) -> Verdict:
@@ -191,6 +209,11 @@ class StudyView:
         if number is None:
             return self.ranked[0] if self.ranked else None
         return self.trials[number]
+
+    @property
+    def winner_title(self) -> str:
+        """What to call the winner. Until there is a verdict, it is only the best so far."""
+        return "winner" if self.confirmation else "best so far"
 
     @property
     def real_trainer(self) -> RealFigures | None:
@@ -255,6 +278,32 @@ class StudyView:
             raise InputError(f"{self.folder} has no trial {number}. It has 0 to {last}.")
         return self.trials[number]
 
+    def state_of(self, trial: TrialView) -> str:
+        """How a trial ended, or else whether it is `running` or was `interrupted`."""
+        if trial.state:
+            return trial.state
+        return "running" if self.status.state == "running" else "interrupted"
+
+    def curve_of(self, trial: TrialView) -> Curve:
+        """A trial's learning curve: so far while it runs, and else leading to its value.
+
+        A trainer may score the curve on fewer rows than the result, or stop reporting before the
+        end. The result is then the curve's last point. A metric that is the best of a run is on
+        the curve already.
+        """
+        if trial.state is None:
+            return list(self.status.curves.get(str(trial.number), ()))
+        curve = list(trial.curve)
+        if not curve or trial.value is None or any(value == trial.value for _, value in curve):
+            return curve
+        last_step, _ = curve[-1]
+        if last_step < 0:
+            return [*curve, (last_step - 1, trial.value)]
+        length = self.reproduction.proxy_steps or self.reproduction.steps
+        if last_step < length:
+            return [*curve, (length, trial.value)]
+        return [*curve[:-1], (last_step, trial.value)]
+
     def text_of(self, trial: TrialView) -> str:
         """The user's whole file, with a trial's values."""
         return apply(self.base_tree, trial.changes)
@@ -265,21 +314,17 @@ class StudyView:
 
     def diff_of(self, trial: TrialView) -> str:
         """What a trial changes in the user's file, in the form that `patch` takes."""
-        config_file = self.sources.config_file
-        file_name = config_file.name if config_file else BASE
-        return texts.unified_diff(self.base_text, self.text_of(trial), file_name)
+        return texts.unified_diff(self.base_text, self.text_of(trial), self.config_name)
 
     def log_of(self, trial: TrialView) -> Path:
         """Where a trial's log is. Only a trial of a command or a function has one."""
         return self.folder / TRIALS / str(trial.number) / LOG
 
 
-def view_of(store: Store) -> StudyView:
-    """The view model of a study as it is now."""
+def view_of(store: Store, status: RunStatus | None = None) -> StudyView:
+    """The view model of a study as it is now. Left out, the status is read from its folder."""
     setup = store.setup
-    # Ctrl-C can fall between writing a trial to the journal and listing its record.
-    pairs = zip(store.records, store.optuna_trials, strict=False)
-    trials = [_trial_view(record, optuna_trial) for record, optuna_trial in pairs]
+    trials = [_trial_view(record) for record in store.records]
     return StudyView(
         folder=store.folder,
         metric=Metric(setup.metric, setup.sign),
@@ -294,16 +339,20 @@ def view_of(store: Store) -> StudyView:
         rate_ranges=setup.rate_ranges,
         reproduction=_reproduction(store),
         sources=_sources(store),
+        status=status or read_status(store.folder) or _inferred_status(store),
+        date=_date(store),
         real_runs=_real_runs(store),
     )
 
 
 def read_view(folder: Path) -> StudyView:
     """The view model of the study in a folder. A run may be writing to it meanwhile."""
-    return view_of(Store(folder))
+    # The status is read first, so that a run never looks finished without its last results.
+    status = read_status(folder)
+    return view_of(Store(folder), status)
 
 
-def _trial_view(record: Record, optuna_trial: FrozenTrial) -> TrialView:
+def _trial_view(record: Record) -> TrialView:
     outcome = record.outcome
     return TrialView(
         number=record.number,
@@ -314,8 +363,24 @@ def _trial_view(record: Record, optuna_trial: FrozenTrial) -> TrialView:
         curve=outcome.curve if outcome else (),
         settings=record.settings,
         changes=record.changes,
-        optuna_trial=optuna_trial,
     )
+
+
+def _inferred_status(store: Store) -> RunStatus:
+    """How the run ended, for a study that has no status file."""
+    if store.confirmation or store.findings:
+        return RunStatus("finished")
+    baseline = store.records[0].outcome if store.records else None
+    if baseline and baseline.state == "failed":
+        cause = baseline.reason.partition("\n")[0]
+        return RunStatus("failed", error=f"the baseline failed: {cause}")
+    return RunStatus("interrupted")
+
+
+def _date(store: Store) -> datetime | None:
+    dates = [trial.datetime_complete or trial.datetime_start for trial in store.optuna_trials]
+    latest = max(filter(None, dates), default=None)
+    return latest.astimezone() if latest else None
 
 
 def _real_runs(store: Store) -> dict[int, Outcome]:

@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import io
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from hpo.study.store import FORMAT
@@ -24,12 +25,21 @@ def csv_text(view: StudyView) -> str:
     """The content of `trials.csv`."""
     table = rows(view)
     header = list(table[0]) if table else _LEADING_COLUMNS
+    return as_csv([header, *(row.values() for row in table)])
+
+
+def as_csv(table: Iterable[Iterable[SettingValue]]) -> str:
+    """Some rows as CSV in which no cell is a formula."""
     file = io.StringIO()
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(map(_never_a_formula, header))
     for row in table:
-        writer.writerow(map(_never_a_formula, row.values()))
+        writer.writerow(map(_never_a_formula, row))
     return file.getvalue()
+
+
+def as_json(content: object) -> str:
+    """The text of a JSON file."""
+    return json.dumps(content, indent=2) + "\n"
 
 
 def summary(view: StudyView) -> dict[str, Any]:
@@ -63,12 +73,12 @@ def summary(view: StudyView) -> dict[str, Any]:
 
 def summary_json(view: StudyView) -> str:
     """The text of `summary.json`."""
-    return _json_text(summary(view))
+    return as_json(summary(view))
 
 
 def whole_json(view: StudyView) -> str:
     """The summary and the trials together, as `show --format json` prints them."""
-    return _json_text({"summary": summary(view), "verdict": view.verdict, "trials": rows(view)})
+    return as_json({"summary": summary(view), "verdict": view.verdict, "trials": rows(view)})
 
 
 def _row(view: StudyView, trial: TrialView) -> dict[str, SettingValue]:
@@ -104,7 +114,3 @@ def _confirmation(view: StudyView) -> dict[str, Any] | None:
     fields = view.confirmation.to_json()
     del fields["verdict"], fields["trials"]
     return fields
-
-
-def _json_text(content: dict[str, Any]) -> str:
-    return json.dumps(content, indent=2) + "\n"

@@ -4,7 +4,7 @@ from hpo.files import write_text
 from hpo.study.store import Store
 from hpo.study.view import StudyView, view_of
 from hpo.views import formats
-from hpo.views.web import report
+from hpo.views.web import pages
 
 TRIALS_CSV = "trials.csv"
 SUMMARY = "summary.json"
@@ -19,5 +19,5 @@ def write_results(store: Store) -> StudyView:
     write_text(view.folder / SUMMARY, formats.summary_json(view))
     if view.winner:
         write_text(view.folder / BEST_CONFIG, view.winner_text)
-    write_text(view.folder / REPORT, report.page(view))
+    write_text(view.folder / REPORT, pages.report(view))
     return view

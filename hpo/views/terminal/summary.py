@@ -6,7 +6,7 @@ from hpo.search.records import Comparison
 from hpo.study.view import RealFigures, SettingValue, StudyView, TrialView
 from hpo.views.terminal import words
 
-_GAIN_DIGITS = 3
+GAIN_DIGITS = 3
 
 _VERDICT_STYLES = {
     "improved": "bold green",
@@ -21,8 +21,11 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 def verdict(view: StudyView) -> Text:
     """The verdict, and what it rests on."""
     lines = [_meaning(view)]
-    if view.comparison:
-        lines.append(_gain(view.metric.name, view.comparison))
+    if view.confirmation and view.comparison:
+        gain = _gain(view.metric.name, view.comparison)
+        if view.verdict == "keep_baseline":
+            gain = f"Trial {view.confirmation.trial} was tested, and did not beat it. {gain}"
+        lines.append(gain)
     if view.real_trainer:
         lines.append(_on_real_trainer(view, view.real_trainer))
     if view.confirmation and view.confirmation.reason:
@@ -37,7 +40,10 @@ def facts(view: StudyView) -> list[str]:
     """What the search found besides its winner, one line for each fact."""
     counts = [f"{count} {state}" for state, count in view.counts.items() if count]
     overview = f"Trials: {', '.join(counts) or 'none finished'}."
-    if view.winner and view.baseline:
+    if view.winner and view.winner.is_baseline:
+        value = words.number(view.winner.value) or "none"
+        overview += f" In the search, the baseline had {view.metric.name} {value}."
+    elif view.winner and view.baseline:
         before = words.number(view.baseline.value) or "none"
         after = words.number(view.winner.value) or "none"
         overview += f" In the search, {view.metric.name} {before} -> {after}."
@@ -85,15 +91,39 @@ def details(view: StudyView, trial: TrialView) -> str:
 
 
 def table(view: StudyView) -> str:
-    """The trials in plain columns, so that no row is cut, and grep and less work on them."""
+    """The trials in plain columns."""
     rows = [["trial", "state", view.metric.name, "seconds", "settings"]]
     rows += [_cells(view, trial) for trial in view.rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = []
-    for row in rows:
-        padded = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
-        lines.append("  ".join(padded).rstrip())
-    return words.harmless("\n".join(lines))
+    return words.columns(rows)
+
+
+def ending(view: StudyView, trial: TrialView) -> str:
+    """How a trial ended, as one sentence. Its `reason` has the details."""
+    after = f"after {trial.rounded_seconds:.1f} s"
+    if trial.value is not None:
+        result = f"It reached {view.metric.name} {words.number(trial.value)} {after}."
+        baseline_value = view.trials[0].value
+        if trial.is_baseline or baseline_value is None:
+            return result
+        return f"{result} The baseline reached {words.number(baseline_value)}."
+    match view.state_of(trial):
+        case "running":
+            return "Its curve and its log grow as it trains."
+        case "interrupted":
+            return "The run ended before this trial did. It runs again when the study is resumed."
+        case "stopped" if not trial.reason:
+            return f"It was stopped early {after}, as it was too far behind the best trials."
+        case "stopped":
+            return f"It was stopped {after}."
+        case state:
+            return f"It {state} {after}."
+
+
+def gain_with_interval(comparison: Comparison) -> str:
+    """The gain of a comparison, and how sure that is."""
+    gain = words.number(comparison.gain, GAIN_DIGITS)
+    low, high = (words.number(end, GAIN_DIGITS) for end in comparison.interval)
+    return f"{gain} ({comparison.level:.0%} interval {low} to {high})"
 
 
 def _meaning(view: StudyView) -> str:
@@ -132,12 +162,8 @@ def _gain(metric_name: str, comparison: Comparison) -> str:
     tested_on = f"{comparison.seeds} fresh seeds"
     if comparison.unseen_rows:
         tested_on += " and rows that the search never saw"
-    gain = words.number(comparison.gain, _GAIN_DIGITS)
-    low, high = (words.number(end, _GAIN_DIGITS) for end in comparison.interval)
-    return (
-        f"{metric_name} {before} -> {after} on {tested_on}: "
-        f"a gain of {gain} ({comparison.level:.0%} interval {low} to {high})."
-    )
+    gain = gain_with_interval(comparison)
+    return f"{metric_name} {before} -> {after} on {tested_on}: a gain of {gain}."
 
 
 def _cells(view: StudyView, trial: TrialView) -> list[str]:
@@ -153,5 +179,6 @@ def _cells(view: StudyView, trial: TrialView) -> list[str]:
 
 
 def _settings_in_column_order(view: StudyView, trial: TrialView) -> dict[str, SettingValue]:
-    names = [name for name in view.setting_names if trial.settings.get(name) is not None]
+    all_names = view.setting_names if trial.state else trial.settings
+    names = [name for name in all_names if trial.settings.get(name) is not None]
     return {name: trial.settings[name] for name in names}

@@ -1,7 +1,7 @@
 """Wording and formatting that several views share."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from rich.console import Console
 
@@ -32,6 +32,16 @@ def number(value: object, digits: int = 5) -> str:
     rounded = float(f"{value:.{digits}g}")
     # Formatting it again with more digits gives 123460 rather than 1.2346e+05.
     return f"{rounded:.12g}"
+
+
+def columns(rows: Sequence[Sequence[str]]) -> str:
+    """A table in plain columns, so that no row is cut, and grep and less work on it."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        padded = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        lines.append("  ".join(padded).rstrip())
+    return harmless("\n".join(lines))
 
 
 def field_name(setting_name: str) -> str:

@@ -1,214 +1,148 @@
-"""The server of `opt-hpo dashboard`: optuna-dashboard behind a guard, with a few pages of our own.
+"""The dashboard as a Flask application: which page or file each address gives."""
 
-The stock dashboard has no login and no check of the Host header, and lets any caller delete.
-"""
-
-import hmac
-import ipaddress
-import re
-import secrets
-import socket
-import warnings
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Callable
 from http import HTTPStatus
-from http.cookies import SimpleCookie
 from pathlib import Path
-from socketserver import ThreadingMixIn
-from typing import Any
-from urllib.parse import parse_qs, urlsplit
-from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
-from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-import optuna_dashboard
+import flask
+from werkzeug.exceptions import BadRequest, HTTPException, NotFound, UnprocessableEntity
+from werkzeug.wrappers import Response
 
-from hpo.errors import InputError
-from hpo.study.view import StudyView
+from hpo.study.catalog import Catalog, Entry
+from hpo.study.view import StudyView, TrialView
 from hpo.views import formats
-from hpo.views.terminal import summary
-from hpo.views.web import report
-from hpo.views.web.mirror import Mirror
+from hpo.views.web import pages
+from hpo.views.web.guard import protect
 
-type Header = tuple[str, str]
+_STUDY = "/studies/<key>/<name>"
+_TRIAL = f"{_STUDY}/trials/<int:number>"
 
-_TOKEN_COOKIE = "opt-hpo-token"
-_TOKEN_BYTES = 24
-
-_HTML = "text/html; charset=utf-8"
-_TEXT = "text/plain; charset=utf-8"
-
-_SECURITY_HEADERS = (
-    ("X-Content-Type-Options", "nosniff"),
-    ("Referrer-Policy", "no-referrer"),
-    ("X-Frame-Options", "DENY"),
-)
-_CONTENT_POLICY = (
-    "default-src 'self'; img-src 'self' data: blob:; style-src 'self' 'unsafe-inline'; "
-    "script-src 'self' 'unsafe-eval'"
-)
-"""The stock page's policy. Its WebGL plots need eval."""
-
-_STUDY_PATH = re.compile(r"/(?:studies|csv)/(?P<id>\d{1,9})(?:/(?P<file>\w+\.\w+))?")
-"""A file of a study. With no file, it is the table that the stock page offers for download."""
+_routes = flask.Blueprint("dashboard", __name__)
 
 
-@dataclass(frozen=True)
-class _Reply:
-    """A reply that does not come from the stock dashboard."""
-
-    body: str
-    content_type: str = _TEXT
-    status: HTTPStatus = HTTPStatus.OK
-    headers: Sequence[Header] = ()
-
-
-_NOT_FOUND = _Reply("No such page.", status=HTTPStatus.NOT_FOUND)
-_FOREIGN_HOST = _Reply("This dashboard answers only to localhost.", status=HTTPStatus.FORBIDDEN)
-_NO_TOKEN = _Reply(
-    "Open the address with its token, as opt-hpo dashboard printed it.",
-    status=HTTPStatus.UNAUTHORIZED,
-)
-_READ_ONLY = _Reply(
-    '{"reason": "This dashboard is read-only."}', "application/json", HTTPStatus.METHOD_NOT_ALLOWED
-)
+def application(
+    list_folders: Callable[[], list[Path]], token: str | None, first_folder: Path | None = None
+) -> flask.Flask:
+    """The dashboard of the studies in some folders. It opens at `first_folder`, if one is given."""
+    app = flask.Flask(__name__, static_folder=pages.STATIC)
+    app.config.update(CATALOG=Catalog(list_folders), FIRST_FOLDER=first_folder)
+    protect(app, token)
+    app.register_blueprint(_routes)
+    return app
 
 
-class Dashboard:
-    """The dashboard as a WSGI application.
-
-    With a token, it answers only those who have it. Without one, it answers only requests that
-    name a loopback host, so that no web page can reach it through a name of its own.
-    """
-
-    def __init__(self, list_folders: Callable[[], list[Path]], token: str | None) -> None:
-        self._token = token
-        self._mirror = Mirror(list_folders)
-        self._stock: WSGIApplication = optuna_dashboard.wsgi(self._mirror.storage)
-
-    def __call__(self, request: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        headers = list(_SECURITY_HEADERS)
-        if refusal := self._refusal(request):
-            return _send(refusal, headers, start_response)
-        if self._token is not None:
-            cookie = f"{_TOKEN_COOKIE}={self._token}; Path=/; HttpOnly; SameSite=Lax"
-            headers.append(("Set-Cookie", cookie))
-        if request["REQUEST_METHOD"] not in ("GET", "HEAD"):
-            return _send(_READ_ONLY, headers, start_response)
-
-        self._mirror.refresh()
-        if reply := self._own_page(request["PATH_INFO"].rstrip("/")):
-            return _send(reply, headers, start_response)
-
-        def start_with_headers(status: str, stock_headers: list[Header], *error: Any) -> Any:
-            return start_response(status, stock_headers + headers, *error)
-
-        return self._stock(request, start_with_headers)
-
-    def _refusal(self, request: WSGIEnvironment) -> _Reply | None:
-        """The reply to a caller who may not see the studies, or None for one who may."""
-        if self._token is None:
-            return None if is_loopback(request.get("HTTP_HOST", "")) else _FOREIGN_HOST
-        has_token = hmac.compare_digest(_given_token(request).encode(), self._token.encode())
-        return None if has_token else _NO_TOKEN
-
-    def _own_page(self, path: str) -> _Reply | None:
-        """The reply for a path, or None where the stock dashboard gives it."""
-        if not path:
-            return self._redirect_to_start()
-        if path == "/banner.js":
-            script = (Path(__file__).parent / "banner.js").read_text("utf-8")
-            return _Reply(script, "text/javascript")
-        if path.startswith("/dashboard"):
-            return _stock_page_with_banner()
-        if asked := _STUDY_PATH.fullmatch(path):
-            view = self._mirror.views().get(int(asked["id"]))
-            return _study_file(view, asked["file"]) if view else _NOT_FOUND
-        return None
-
-    def _redirect_to_start(self) -> _Reply:
-        """Leads to the only study, or else to the list of them."""
-        study_ids = list(self._mirror.views())
-        start = f"/dashboard/studies/{study_ids[0]}" if len(study_ids) == 1 else "/dashboard"
-        return _Reply("", status=HTTPStatus.FOUND, headers=[("Location", start)])
+@_routes.get("/")
+def start() -> Response:
+    """Leads to the study that was asked for, or to the only one, or else to the list."""
+    first_folder = flask.current_app.config["FIRST_FOLDER"]
+    folders = [first_folder] if first_folder else _catalog().list_folders()
+    if len(folders) == 1:
+        entry = _catalog().entry(folders[0])
+        if entry.view:
+            return flask.redirect(pages.url_of(entry))
+    return flask.redirect("/studies")
 
 
-class _Server(ThreadingMixIn, WSGIServer):
-    daemon_threads = True
+@_routes.get("/studies")
+def studies() -> Response:
+    entries = _catalog().entries()
+    return _live_page(entries, lambda: pages.studies(entries))
 
 
-class _Ipv6Server(_Server):
-    address_family = socket.AF_INET6
+@_routes.get("/compare")
+def comparison() -> Response:
+    """Two studies, each given as `study=KEY/NAME`."""
+    chosen = [given.partition("/") for given in flask.request.args.getlist("study")]
+    if len(chosen) != 2:
+        raise BadRequest("Choose two studies in the list to compare them.")
+    entries = [_entry(key, name) for key, _, name in chosen]
+    views = [_view(entry) for entry in entries]
+    return _live_page(entries, lambda: pages.comparison(views, [*map(pages.url_of, entries)]))
 
 
-class _QuietHandler(WSGIRequestHandler):
-    def log_message(self, format: str, *arguments: object) -> None:
-        """Logs nothing, since a request's line can hold the token."""
+@_routes.get(_STUDY)
+def study(key: str, name: str) -> Response:
+    entry = _entry(key, name)
+    return _live_page([entry], lambda: pages.study(_view(entry), pages.url_of(entry)))
 
 
-def server(list_folders: Callable[[], list[Path]], host: str, port: int) -> tuple[WSGIServer, str]:
-    """A server that is listening, and the address to open. Any host but loopback gets a token."""
-    is_ipv6 = ":" in host
-    url_host = f"[{host}]" if is_ipv6 else host
-    server_class = _Ipv6Server if is_ipv6 else _Server
-    try:
-        listening = server_class((host, port), _QuietHandler)
-    except OSError as error:
-        raise InputError(
-            f"cannot listen on {url_host}:{port}: {error.strerror}. "
-            "Choose another --port or --host."
-        ) from None
-    # Optuna's importances warn of conditional settings, which nearly every space of ours has.
-    warnings.filterwarnings("ignore", "Some regimes for parameter")
-    token = None if is_loopback(url_host) else secrets.token_urlsafe(_TOKEN_BYTES)
-    listening.set_app(Dashboard(list_folders, token))
-    address = f"http://{url_host}:{listening.server_port}/"
-    if token:
-        address += f"?token={token}"
-    return listening, address
+@_routes.get(f"{_STUDY}/report.html")
+def report(key: str, name: str) -> Response:
+    text = pages.report(_view(_entry(key, name)))
+    return flask.Response(text, headers={"Content-Disposition": "attachment"})
 
 
-def is_loopback(host: str) -> bool:
-    """Whether a host, as a URL writes it and with or without a port, can only be this machine."""
-    try:
-        name = urlsplit(f"//{host}").hostname or ""
-        return name == "localhost" or ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return False
+@_routes.get(f"{_STUDY}/trials.csv")
+def trials_csv(key: str, name: str) -> Response:
+    return flask.Response(formats.csv_text(_view(_entry(key, name))), mimetype="text/csv")
 
 
-def _given_token(request: WSGIEnvironment) -> str:
-    """The token in a request's address, or else in its cookie."""
-    query = parse_qs(request.get("QUERY_STRING", ""))
-    if "token" in query:
-        return str(query["token"][0])
-    cookie = SimpleCookie(request.get("HTTP_COOKIE", "")).get(_TOKEN_COOKIE)
-    return cookie.value if cookie else ""
+@_routes.get(_TRIAL)
+def trial(key: str, name: str, number: int) -> Response:
+    entry = _entry(key, name)
+    view = _view(entry)
+    return _live_page([entry], lambda: pages.trial(view, _trial(view, number), pages.url_of(entry)))
 
 
-def _send(reply: _Reply, headers: list[Header], start_response: StartResponse) -> list[bytes]:
-    own_headers = [("Content-Type", reply.content_type), ("Cache-Control", "no-store")]
-    status_line = f"{reply.status.value} {reply.status.phrase}"
-    start_response(status_line, [*own_headers, *headers, *reply.headers])
-    return [reply.body.encode()]
+@_routes.get(f"{_TRIAL}/config")
+def config(key: str, name: str, number: int) -> Response:
+    view = _view(_entry(key, name))
+    return flask.Response(view.text_of(_trial(view, number)), mimetype="text/plain")
 
 
-def _stock_page_with_banner() -> _Reply:
-    page = (Path(optuna_dashboard.__file__).parent / "index.html").read_text("utf-8")
-    page = page.replace("</head>", '<script defer src="/banner.js"></script></head>')
-    return _Reply(page, _HTML, headers=[("Content-Security-Policy", _CONTENT_POLICY)])
+@_routes.get(f"{_TRIAL}/log")
+def log(key: str, name: str, number: int) -> Response:
+    view = _view(_entry(key, name))
+    path = view.log_of(_trial(view, number))
+    if not path.is_file():
+        raise NotFound(f"Trial {number} has no log.")
+    return flask.send_file(path.absolute(), mimetype="text/plain")
 
 
-def _study_file(view: StudyView, file_name: str | None) -> _Reply:
-    """A study's table, report or verdict, or the config or log of one of its trials."""
-    if file_name is None:
-        return _Reply(formats.csv_text(view), "text/csv; charset=utf-8")
-    if file_name == "report.html":
-        return _Reply(report.page(view), _HTML)
-    if file_name == "verdict.txt":
-        return _Reply(f"{report.advice(view)}\n{summary.verdict(view).plain}")
-    for trial in view.trials:
-        if file_name == f"{trial.number}.config":
-            return _Reply(view.text_of(trial))
-        if file_name == f"{trial.number}.log" and view.log_of(trial).is_file():
-            return _Reply(view.log_of(trial).read_text("utf-8", errors="replace"))
-    return _NOT_FOUND
+@_routes.get("/static/plotly.min.js")
+def plotly() -> Response:
+    return flask.send_file(pages.plotly_file())
+
+
+@_routes.app_errorhandler(HTTPException)
+def problem(error: HTTPException) -> tuple[str, int]:
+    status = HTTPStatus(error.code or HTTPStatus.INTERNAL_SERVER_ERROR)
+    return pages.problem(status.phrase, error.description or ""), status
+
+
+def _live_page(entries: list[Entry], render: Callable[[], str]) -> Response:
+    """A page of some studies. It is not made again for a browser that has its latest version."""
+    versions = repr([entry.version or entry for entry in entries])
+    tag = hashlib.sha256(versions.encode()).hexdigest()
+    if tag in flask.request.if_none_match:
+        response = flask.Response(status=HTTPStatus.NOT_MODIFIED)
+    else:
+        response = flask.Response(render().encode(errors="replace"))
+    response.set_etag(tag)
+    response.cache_control.no_store = True
+    return response
+
+
+def _catalog() -> Catalog:
+    catalog: Catalog = flask.current_app.config["CATALOG"]
+    return catalog
+
+
+def _entry(key: str, name: str) -> Entry:
+    entry = _catalog().find(key, name)
+    if entry is None:
+        raise NotFound(f"The study {name} is no longer among those that this dashboard serves.")
+    return entry
+
+
+def _view(entry: Entry) -> StudyView:
+    if entry.view is None:
+        raise UnprocessableEntity(f"{entry.name} cannot be read. {entry.problem}")
+    return entry.view
+
+
+def _trial(view: StudyView, number: int) -> TrialView:
+    if number >= len(view.trials):
+        raise NotFound(f"{view.name} has no trial {number}.")
+    return view.trials[number]
