@@ -17,6 +17,8 @@ MAX_SHOWN_LENGTH = 60
 """How much of a row a message shows."""
 ESCAPE_SAMPLE_LINES = 20_000
 """How many lines are searched for a quotation mark that is escaped with a backslash."""
+VECTORS_PER_CHUNK = 128
+"""How many of DuckDB's vectors of 2,048 rows are fetched at a time."""
 
 _OPTIONS: dict[str, Any] = {
     "auto_detect": False,
@@ -129,7 +131,8 @@ class DelimitedFile:
             {_any_matches(extra_cells, r"\S")} AS has_extra_text,
             regexp_matches(concat({", ".join(kept_cells)}), '[\\r\\n]') AS has_line_break
         """
-        rows: pd.DataFrame = self._query("read_csv", self._options).select(selection).df()
+        query = f"SELECT {selection} {self._from_clause(self._options)}"
+        rows = _fetched(self._database.execute(query), kept_cells)
         rows = rows[first_row:]
         if not rows.has_text.all():
             rows = rows[rows.has_text]
@@ -143,7 +146,7 @@ class DelimitedFile:
         is_long = rows.has_extra_text | (rows.cell_count > max(width, usual_count))
         is_ragged = is_short | is_long
         if is_ragged.any():
-            row = int(is_ragged.idxmax())
+            row = int(rows.index[is_ragged][0])
             comparison = "fewer" if is_short[row] else "more"
             raise InputError(
                 f"{self._quoted(row)} has {comparison} cells than the table's {width} columns. "
@@ -162,7 +165,7 @@ class DelimitedFile:
             if self._options["quote"] not in last_line:
                 raise InputError(f"{self._quoted(last_row)} opens a quote that is never closed.")
         strictly = self._options | {"strict_mode": True}
-        self._query("read_csv", strictly).aggregate("count(COLUMNS(*))").fetchall()
+        self._relation(strictly).aggregate("count(COLUMNS(*))").fetchall()
 
     def _require_no_summary(self, body: pd.DataFrame) -> None:
         """Refuses a last row that starts with a word such as Total, which no other row has."""
@@ -177,12 +180,12 @@ class DelimitedFile:
 
     def _rows(self, count: int) -> list[list[str]]:
         """The cells of the first rows."""
-        rows = self._query("read_csv", self._options).limit(count).fetchall()
+        rows = self._relation(self._options).limit(count).fetchall()
         return [[cell for cell in row if cell is not None] for row in rows]
 
     def _quoted(self, row: int) -> str:
         """The file, and the number and the text of the line on which a row starts."""
-        earlier_rows = self._query("read_csv", self._options).limit(row)
+        earlier_rows = self._relation(self._options).limit(row)
         row_text = f"concat_ws(' ', {', '.join(self._cell_names)})"
         breaks = f"len(regexp_extract_all({row_text}, '[\\r\\n]+'))"
         [(breaks_in_cells,)] = earlier_rows.aggregate(f"coalesce(sum({breaks}), 0)").fetchall()
@@ -191,15 +194,19 @@ class DelimitedFile:
 
     def _lines(self) -> duckdb.DuckDBPyRelation:
         """The number and the text of each line that is not empty."""
-        lines = self._query("read_csv", _AS_LINES)
+        lines = self._relation(_AS_LINES)
         return lines.select("row_number() OVER () AS number, text").filter("text <> ''")
 
-    def _query(self, function: str, options: dict[str, Any]) -> duckdb.DuckDBPyRelation:
-        """One of DuckDB's functions over the file. Nothing is read until its rows are fetched."""
+    def _relation(self, options: dict[str, Any]) -> duckdb.DuckDBPyRelation:
+        """The file's rows. Nothing is read until they are fetched."""
+        return self._database.sql(self._from_clause(options))
+
+    def _from_clause(self, options: dict[str, Any]) -> str:
+        """SQL that reads the file with these options."""
         # DuckDB takes every path as a glob.
-        path = duckdb.ConstantExpression(glob.escape(str(self._path)))
+        path = _literal(glob.escape(str(self._path)))
         arguments = [f"{name} = {_literal(value)}" for name, value in options.items()]
-        return self._database.sql(f"FROM {function}({path}, {', '.join(arguments)})")
+        return f"FROM read_csv({path}, {', '.join(arguments)})"
 
 
 def _split(lines: list[str], delimiter: str, quote: str) -> list[list[str]]:
@@ -210,6 +217,18 @@ def _split(lines: list[str], delimiter: str, quote: str) -> list[list[str]]:
     return rows
 
 
+def _fetched(result: duckdb.DuckDBPyConnection, text_columns: list[str]) -> pd.DataFrame:
+    """All rows of a query, fetched in chunks. Equal cells share one string, to save memory."""
+    chunks: list[pd.DataFrame] = []
+    while not chunks or not chunks[-1].empty:
+        chunk = result.fetch_df_chunk(VECTORS_PER_CHUNK)
+        for name in text_columns:
+            codes, texts = pd.factorize(chunk[name], use_na_sentinel=False)
+            chunk[name] = texts.take(codes)
+        chunks.append(chunk)
+    return pd.concat(chunks[:-1] or chunks, ignore_index=True)
+
+
 def _any_matches(cell_names: list[str], pattern: str) -> str:
     """SQL for whether the pattern is in one of these cells. It stops at the first that has it."""
     cases = [f"WHEN regexp_matches({name}, {_literal(pattern)}) THEN true" for name in cell_names]
@@ -217,7 +236,7 @@ def _any_matches(cell_names: list[str], pattern: str) -> str:
 
 
 def _literal(value: object) -> str:
-    """A value as SQL. A query that took it as a parameter would read the whole file at once."""
+    """A value as SQL."""
     if isinstance(value, dict):
         return repr(value)
     return str(duckdb.ConstantExpression(value))

@@ -11,8 +11,8 @@ from hpo.errors import InputError
 MAX_CLASSES = 1000
 MAX_CLASSES_NAMED = 6
 """How many classes a message lists by name."""
-MAX_STRAY_SHARE = 0.01
-"""Beside two classes, others that together have at most this share of the rows look like slips."""
+MAX_STRAY_SHARE = 0.05
+"""Beside two classes, others look like slips if they have this share of the rarer one's rows."""
 MIN_ROWS_TO_JUDGE = 20
 """With fewer rows than this, a rare class or a sum may well be chance."""
 
@@ -91,7 +91,7 @@ def _require_no_strays(column: Column, class_indices: Array, classes: Array) -> 
     names = [_class_name(classes[index]) for index in commonest]
     is_stray = is_class & ~np.isin(class_indices, commonest)
     stray_rows = column.row_counts[is_stray].sum()
-    are_few = stray_rows <= max(1, MAX_STRAY_SHARE * row_counts.sum())
+    are_few = stray_rows <= max(1, MAX_STRAY_SHARE * row_counts[commonest].min())
     are_words = names == ["0", "1"] and not column.is_numeric
     if are_few or are_words:
         raise InputError(

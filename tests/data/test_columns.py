@@ -251,3 +251,8 @@ def test_a_slip_in_the_label_is_refused(cells, message):
 def test_a_rare_class_is_kept_if_the_task_says_so():
     labels = labels_of(column(["a", "b"] * 20 + ["c"]), "multiclass")
     assert labels.description == "multiclass (a, b, c)"
+
+
+def test_classes_that_grow_rarer_by_degrees_are_not_slips():
+    labels = labels_of(column([2] * 3000 + [1] * 27 + [4] * 4 + [3] * 3), None)
+    assert labels.description == "multiclass (1, 2, 3, 4)"
