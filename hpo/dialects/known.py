@@ -1,7 +1,7 @@
 """The base of the dialects whose maths are known, so that every sampled config is valid."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -195,13 +195,29 @@ class KnownDialect(Dialect):
                 setattr(schedule, field, math.ceil(getattr(schedule, field) * factor))
         self.schedules[short_name(schedule_name)].rescale(schedule, factor)
 
+    def move_peak(self, block: Message, peak: float, new_peak: float) -> None:
+        """Gives a block's schedule another peak rate, in place.
+
+        Its other rates, such as a floor, stay as they are unless one would lie above the new peak.
+        """
+        schedule = _schedule_message(block)
+        rates = _change_rates(schedule, lambda rate: rate)
+        lower_rates = [rate for rate in rates if not math.isclose(rate, peak, rel_tol=1e-6)]
+        moves_all = len(lower_rates) == len(rates) or max(lower_rates, default=0) >= new_peak
+
+        def moved(rate: float) -> float:
+            stays = rate in lower_rates and not moves_all
+            return rate if stays else float(f"{rate * new_peak / peak:.6g}")
+
+        _change_rates(schedule, moved)
+
     def nudging_changes(
         self, config: Config, factor: float, changed: Sequence[Address]
     ) -> list[Change]:
         changes = []
         for address, block in zip(config.addresses, config.blocks, strict=True):
             nudged = _copy(block)
-            _scale_rates(_schedule_message(nudged), factor)
+            _change_rates(_schedule_message(nudged), lambda rate: rate * factor)
             changes += differences(config.tree, address, block, nudged)
         return changes
 
@@ -269,15 +285,20 @@ def _schedule_message(block: Message) -> Message:
     return schedule
 
 
-def _scale_rates(schedule: Message, factor: float) -> None:
-    """Multiplies each rate of a schedule, in place. Its `values` are rates too."""
+def _change_rates(schedule: Message, change: Callable[[float], float]) -> list[float]:
+    """Changes each rate of a schedule in place, and lists them. Its `values` are rates too."""
+    rates = []
     for field in schedule.DESCRIPTOR.fields:
         value = getattr(schedule, field.name)
         is_rate = blocks.holds_rates(field.name) or field.name == "values"
         if field.message_type:
             for entry in value:
-                _scale_rates(entry, factor)
+                rates += _change_rates(entry, change)
         elif is_rate and field.is_repeated:
-            value[:] = [rate * factor for rate in value]
+            value[:] = [change(rate) for rate in value]
+            rates += value
         elif is_rate and value:
-            setattr(schedule, field.name, value * factor)
+            if change(value) != value:
+                setattr(schedule, field.name, change(value))
+            rates.append(value)
+    return rates

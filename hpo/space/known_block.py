@@ -120,10 +120,23 @@ class KnownBlockSpace(BlockSpace):
                     setattr(block, name, settings[name])
             elif name in member_fields:
                 _set_or_clear(member, name, settings[name])
+        if steps == self._steps and self._has_shape_of_base(settings):
+            peak = self.baseline["learning_rate"]
+            self.dialect.move_peak(block, peak, settings["learning_rate"])
+            return block
         fields = self._schedule_builder(optimizer, schedule, settings.__getitem__, steps).fields()
         schedule_member = self._schedules[optimizer][schedule].name
         member.learning_rate.CopyFrom(type(member.learning_rate)(**{schedule_member: fields}))
         return block
+
+    def _has_shape_of_base(self, settings: Mapping[str, Value]) -> bool:
+        """Whether the user's own schedule can stay as it is written, but for its peak."""
+        optimizer, schedule = variant = self.variant(settings)
+        if variant != self.variant(self.baseline) or not self.baseline["learning_rate"]:
+            return False
+        of_shape = (*shapes.LIMITS, *self.dialect.schedules[schedule].searchable_fields)
+        names = [name for name in self.knobs[optimizer, schedule] if name in of_shape]
+        return all(settings[name] == self.baseline.get(name) for name in names)
 
     def check_entries(self) -> None:
         """Tries the user's ranges at their ends. Derived ranges are valid throughout."""
