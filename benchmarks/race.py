@@ -2,9 +2,12 @@
 
 Usage: python benchmarks/race.py [WORKLOAD ...]
 
-It resumes from results/race.jsonl; to start anew, delete that file. Each side's winners are trained
-again on fresh seeds, and scored on test rows that no search saw. Our time is that of the smallest
-budget of trials whose median loss is no higher than the rival's.
+It resumes from results/race.jsonl. Each side's winners are trained again on fresh seeds, and scored
+on test rows that no search saw. Our time is that of the smallest budget of trials whose median loss
+is no higher than the rival's.
+
+A rival's winner is as good on any machine, but its time is not. So on another machine, first run
+`python benchmarks/race.py --forget-times`. Only the runs that are made after that count for times.
 
 A run is one study, as `sides` describes it. `runs` are those of one side, one for each seed.
 """
@@ -19,7 +22,7 @@ import sides
 from workloads import RACE, TASKS
 
 SEEDS = (0, 1, 2)
-BUDGETS = (8, 15, 30, 60)
+BUDGETS = (8, 12, 20, 40)
 USUAL_RIVALS = ("pruned", "plain")
 OTHER_RIVALS = {"dense": ("expert", "hyperband"), "vocabulary": ("expert", "hyperband")}
 RESULTS = sides.HERE / "results/race.jsonl"
@@ -55,6 +58,20 @@ def once(measure, **keys):
         with RESULTS.open("a") as file:
             print(line, file=file)
     return stored(**keys)[0]
+
+
+def forget_times():
+    """Drops our runs, and keeps of the rival's only what does not depend on the machine."""
+    rows = [row for row in stored() if row["side"] != "ours"]
+    for row in rows:
+        row.pop("seconds", None)
+        for trial in row.get("trials", ()):
+            trial.pop("at", None)
+    RESULTS.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def timed(runs):
+    return [run for run in runs if "seconds" in run]
 
 
 def winner(run):
@@ -118,13 +135,13 @@ class Judge:
 
 
 def seconds(runs):
-    return statistics.median(run["seconds"] for run in runs)
+    return statistics.median(run["seconds"] for run in timed(runs))
 
 
 def until(runs, time):
     """The rival's runs as they stood at that time."""
     earlier_runs = []
-    for run in runs:
+    for run in timed(runs):
         trials = [trial for trial in run["trials"] if trial["at"] <= time]
         earlier_runs.append(run | {"seconds": time, "trials": trials})
     return earlier_runs
@@ -140,6 +157,15 @@ def race(name):
     for side in rival_names(name):
         for seed in SEEDS:
             once(partial(sides.rival, name, side, seed), workload=name, side=side, seed=seed)
+    rival = main_rival(judge)
+    if not timed(rival):
+        side, seed = rival[0]["side"], len(rival)
+        once(partial(sides.rival, name, side, seed), workload=name, side=side, seed=seed)
+    race_ours(judge)
+
+
+def race_ours(judge):
+    name = judge.name
     goal = min(judge.loss(runs) for runs in rivals(name).values())
     for budget in BUDGETS:
         keys = {"workload": name, "side": "ours", "budget": budget}
@@ -155,9 +181,9 @@ def rivals(name):
 
 
 def main_rival(judge):
-    """The better of median pruning and none, of those that have all their seeds."""
+    """The better of median pruning and none."""
     usual = [stored(workload=judge.name, side=side) for side in USUAL_RIVALS]
-    return min((runs for runs in usual if len(runs) == len(SEEDS)), key=judge.loss)
+    return min((runs for runs in usual if runs), key=judge.loss)
 
 
 def ours(name):
@@ -194,6 +220,8 @@ def table():
     are_all_reached = True
     for judge in judges():
         for side, rival in rivals(judge.name).items():
+            if not timed(rival):
+                continue
             own, is_reached = match(judge, rival)
             ratio = seconds(rival) / seconds(own)
             shown_ratio = f"{ratio:.1f}x" if is_reached else f"not reached: under {ratio:.1f}x"
@@ -223,7 +251,7 @@ def table():
 
 def draw_side(panel, judge, groups, label, colour):
     """Draws each run as a dot, and a line through the medians of the groups of runs."""
-    every_run = [run for runs in groups for run in runs]
+    every_run = [run for runs in groups for run in timed(runs)]
     run_seconds = [run["seconds"] for run in every_run]
     run_losses = [judge.loss([run]) for run in every_run]
     panel.scatter(run_seconds, run_losses, s=12, color=colour, alpha=0.4)
@@ -258,6 +286,8 @@ def plot():
 
 
 if __name__ == "__main__":
+    if sys.argv[1:] == ["--forget-times"]:
+        sys.exit(forget_times())
     for name in sys.argv[1:] or RACE:
         race(name)
     table()
