@@ -1,6 +1,7 @@
 """What a column means: numbers, categories, or nothing that a model can learn from."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
@@ -78,8 +79,10 @@ class Column:
             "Correct or empty it, or list the column in train.categorical or train.ignore."
         )
         if self.is_text:
-            normalized = self.values.astype(str).str.normalize("NFKC").str.strip()
-            self._respell(normalized.replace("", None))
+            texts = [
+                unicodedata.normalize("NFKC", str(each)).strip() for each in self.values.tolist()
+            ]
+            self._respell(np.array([text or None for text in texts], object))
 
     @property
     def likeliest_decimal_mark(self) -> str:
@@ -242,10 +245,12 @@ class Column:
     @cached_property
     def _is_number_by_mark(self) -> dict[str, Array]:
         """For each decimal mark, which values read as a number, or as a missing one."""
-        return {
-            mark: self._bare_text.str.fullmatch(f"(?:{_number_pattern(mark)})?").to_numpy()
-            for mark in _THOUSANDS_SEPARATORS
-        }
+        texts = self._bare_text.tolist()
+        is_number_by_mark = {}
+        for mark in _THOUSANDS_SEPARATORS:
+            pattern = re.compile(f"(?:{_number_pattern(mark)})?")
+            is_number_by_mark[mark] = np.fromiter(map(pattern.fullmatch, texts), bool, len(texts))
+        return is_number_by_mark
 
     def _parse_numbers(self) -> Any:
         """The text values as floats."""
@@ -257,9 +262,9 @@ class Column:
                 "and any fractions with two or four decimals."
             )
         self._require(self._is_number_by_mark[self.decimal_mark], "a number")
-        text = self._bare_text.str.replace(_THOUSANDS_SEPARATORS[self.decimal_mark], "")
-        text = text.str.replace(",", ".")
-        numbers = text.replace("", "nan").astype("float64")
+        separator = _THOUSANDS_SEPARATORS[self.decimal_mark]
+        texts = [text.replace(separator, "").replace(",", ".") for text in self._bare_text.tolist()]
+        numbers = pd.Series([float(text or "nan") for text in texts], dtype="float64")
         is_percentage = self.values.str.endswith("%")
         return numbers / np.where(is_percentage, 100, 1)
 

@@ -132,7 +132,7 @@ class DelimitedFile:
             regexp_matches(concat({", ".join(kept_cells)}), '[\\r\\n]') AS has_line_break
         """
         query = f"SELECT {selection} {self._from_clause(self._options)}"
-        rows = _fetched(self._database.execute(query), kept_cells)
+        rows = _fetched(self._database.execute(query))
         rows = rows[first_row:]
         if not rows.has_text.all():
             rows = rows[rows.has_text]
@@ -217,16 +217,12 @@ def _split(lines: list[str], delimiter: str, quote: str) -> list[list[str]]:
     return rows
 
 
-def _fetched(result: duckdb.DuckDBPyConnection, text_columns: list[str]) -> pd.DataFrame:
-    """All rows of a query, fetched in chunks. Equal cells share one string, to save memory."""
-    chunks: list[pd.DataFrame] = []
-    while not chunks or not chunks[-1].empty:
-        chunk = result.fetch_df_chunk(VECTORS_PER_CHUNK)
-        for name in text_columns:
-            codes, texts = pd.factorize(chunk[name], use_na_sentinel=False)
-            chunk[name] = texts.take(codes)
+def _fetched(result: duckdb.DuckDBPyConnection) -> pd.DataFrame:
+    """All rows of a query. Fetched at once, they would be in DuckDB's memory as well as in ours."""
+    chunks = [result.fetch_df_chunk(VECTORS_PER_CHUNK)]
+    while not (chunk := result.fetch_df_chunk(VECTORS_PER_CHUNK)).empty:
         chunks.append(chunk)
-    return pd.concat(chunks[:-1] or chunks, ignore_index=True)
+    return pd.concat(chunks, ignore_index=True)
 
 
 def _any_matches(cell_names: list[str], pattern: str) -> str:

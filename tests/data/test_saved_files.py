@@ -151,3 +151,12 @@ def test_a_partitions_folder_gives_its_column(tmp_path):
     rows.to_parquet(str(tmp_path / "rows"), partition_by=["country"])
     frame = tables.read("rows", tmp_path, "y", None)
     assert frame.to_dict("list") == {"y": [1, 0], "country": ["de", "fr"]}
+
+
+def test_rows_keep_their_order_and_their_lines_across_chunks(read, monkeypatch):
+    monkeypatch.setattr("hpo.data.delimited.VECTORS_PER_CHUNK", 1)
+    numbers = [str(number) for number in range(5000)]
+    text = "a,y\n" + "".join(f"{number},0\n" for number in numbers)
+    assert read(text)["a"].tolist() == numbers
+    with pytest.raises(InputError, match="line 5002: 'end' has fewer cells"):
+        read(text + "end\n")
