@@ -6,6 +6,7 @@ import json
 import shutil
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -135,3 +136,16 @@ def test_only_training_imports_tensorflow(study, arguments):
 def test_mistakes_exit_with_2(study, arguments, message):
     run = cli if arguments[0] == "run" else command
     assert message in run(*arguments, status=2).stderr
+
+
+def test_require_improved_exits_with_3_on_any_other_verdict(study):
+    cli("run", "space.yaml", "--trials", 12, "--require", "improved")
+    refused = cli(
+        "run", "space.yaml", "--trials", 1, "--studies", "other", "--require", "improved", status=3
+    )
+    assert "--require asks for improved" in refused.stderr
+    assert Path("other/space/report.html").exists()
+
+
+def test_version():
+    assert command("--version").stdout == f"opt-hpo {metadata.version('opt-hpo')}\n"

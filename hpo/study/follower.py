@@ -46,11 +46,11 @@ class FollowedStore(Store):
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.base_text = (folder / BASE).read_bytes().decode()
         self.records = []
         self._tail = _JournalTail(folder / JOURNAL)
         self._storage = optuna.storages.JournalStorage(self._tail)
         self.catch_up()
+        self.base_text = (folder / BASE).read_bytes().decode()
 
     def catch_up(self) -> None:
         """Takes in what has been written since the last call."""

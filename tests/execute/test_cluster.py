@@ -27,14 +27,48 @@ if __name__ == "__main__":
     print("loss =", open("ignored.txt").read())
 """
 
+WAITING_TRAINER = """
+import os, time
 
-def test_every_runner_on_two_nodes_that_join_and_leave(write, tmp_path):
+def objective(trial):
+    print("said on the node")
+    trial.report(1, 7.25)
+    while not os.path.exists("{go}"):
+        time.sleep(0.05)
+    return 3
+"""
+
+
+@pytest.fixture
+def can_start_a_cluster():
     pytest.importorskip("ray")
     if (
         not (shutil.which("ip") and shutil.which("unshare"))
         or subprocess.run([*NAMESPACE, "true"]).returncode
     ):
         pytest.skip("a network namespace needs ip, unshare and the right to make one")
+
+
+@pytest.mark.usefixtures("can_start_a_cluster")
+def test_the_dashboard_follows_a_run_on_a_cluster(write, tmp_path):
+    Path("project").mkdir()
+    write("project/train.py", WAITING_TRAINER.format(go=tmp_path / "go"))
+    write(
+        "project/space.yaml",
+        "steps: 5\nconfirm: false\ntrials: 2\ntrain: {python: train.py:objective}",
+    )
+    script = SCRIPT.with_name("watching_ray.py")
+    subprocess.run([*NAMESPACE, sys.executable, script], check=True, timeout=400)
+    seen = json.loads(Path("seen.json").read_text())
+    assert "Searching: 0 of 2 done" in seen["running study"]
+    assert "<strong>Running</strong>" in seen["running trial"]
+    assert '"y": [7.25]' in seen["running trial"]
+    assert "Trials: 2 complete" in seen["finished study"]
+    assert "said on the node" in seen["finished trial"]
+
+
+@pytest.mark.usefixtures("can_start_a_cluster")
+def test_every_runner_on_two_nodes_that_join_and_leave(write, tmp_path):
     Path("project").mkdir()
     write("project/train.py", TRAINER.format(lost=tmp_path / "lost"))
     write("project/train.sh", '#!/bin/sh\nexec "$@"\n').chmod(0o755)

@@ -8,14 +8,14 @@ from support import PIPELINE
 
 from hpo.job import Outcome
 from hpo.study.view import view_of
-from hpo.views.web import report
+from hpo.views.web import pages
 
 MARKUP = "</script><img src=x>"
 
 
 def page_of(store):
     """The report without its scripts."""
-    return report.page(view_of(store)).partition("<script>")[0]
+    return pages.report(view_of(store)).partition("<script>")[0]
 
 
 def reproduction_of(store):
@@ -40,17 +40,19 @@ def test_it_names_short_runs_and_no_unknown_length(setup, steps):
 
 
 def test_each_row_has_a_cell_for_each_column():
-    page = page_of(searched("improved"))
-    columns = re.findall(r"<th><button>(.*?)</button>", page)
-    winner = re.search(r'<tr class="winner">(.*?)</tr>', page)[1]
-    assert dict(zip(columns, re.findall(r"<td>(.*?)</td>", winner), strict=True)) == {
-        "trial": "2",
+    table = page_of(searched("improved")).partition('id="trials"')[2].partition("</table>")[0]
+    columns = re.findall(r"<th>(?:<button data-sort>)?([^<]+)", table)
+    winner = re.search(r'class="winner">(.*?)</tr>', table, re.DOTALL)[1]
+    cells = [re.sub("<.*?>", "", cell) for cell in re.findall(r"<td.*?</td>", winner, re.DOTALL)]
+    assert dict(zip(columns, cells, strict=True)) == {
+        "trial": "2 ★ winner",
         "state": "complete",
         "loss": "2",
         "seconds": "1.5",
         "optimizer": "adam",
         "schedule": "constant",
         "learning_rate": "0.02",
+        "export": "Copy command",
         "other settings": "beta1=0.8",
     }
 
@@ -63,12 +65,8 @@ def test_only_the_changed_lines_of_the_diff_are_marked():
 
 
 def test_a_section_is_left_out_when_it_has_nothing_to_show():
-    headings = re.findall(r"<h2>(.*?)</h2>", page_of(searched("keep_baseline", schema="text")))
-    assert headings == [
-        "Results by optimizer and by schedule",
-        "The metric against the rate",
-        "Progress over time",
-        "Trials",
+    assert re.findall(r"<h2>(.*?)</h2>", page_of(new_store())) == [
+        "What to do next",
         "To reproduce it",
     ]
 
@@ -78,13 +76,13 @@ def test_no_text_of_the_users_becomes_markup():
     add_trial(store, 2.0)
     add_trial(store, 1.0, rate=0.01, combiner=MARKUP)
     add_trial(store, Outcome("failed", reason=MARKUP))
-    page = report.page(view_of(store))
+    page = pages.report(view_of(store))
     assert MARKUP not in page
     assert "&lt;/script&gt;&lt;img src=x&gt;" in page
 
 
 def test_a_notebook_gets_the_top_of_the_report_with_no_script_or_button():
-    fragment = report.fragment(view_of(searched("improved")))
+    fragment = pages.fragment(view_of(searched("improved")))
     assert "Adopt the winner" in fragment
     assert "<ins>" in fragment
     assert not re.search("<script|<button", fragment)

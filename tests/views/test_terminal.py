@@ -29,7 +29,8 @@ def verdict_lines(store):
     ],
 )
 def test_a_verdict_gives_its_comparison(verdict, meaning):
-    assert verdict_lines(searched(verdict)) == [f"{verdict}: {meaning}", GAIN]
+    tested = "Trial 2 was tested, and did not beat it. " if verdict == "keep_baseline" else ""
+    assert verdict_lines(searched(verdict)) == [f"{verdict}: {meaning}", tested + GAIN]
 
 
 def test_a_verdict_without_a_comparison_gives_its_reason():

@@ -70,7 +70,8 @@ def line(
         name += f" ({view.winner_title})"
         style["width"] = 3
     hover = escaped(words.brief(trial.settings))
-    return {"x": x, "y": y, "mode": "lines", "name": name, "line": style, "hovertext": hover}
+    looks = {"mode": "lines", "line": style, "zorder": 1 if trial is view.winner else 0}
+    return {"x": x, "y": y, "name": name, "hovertext": hover, **looks}
 
 
 def leaders(view: StudyView) -> list[TrialView]:

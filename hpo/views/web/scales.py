@@ -9,6 +9,7 @@ from hpo.views.terminal import words
 
 _LOGARITHMIC_RATIO = 30
 """Positive values that span this factor get a logarithmic axis."""
+_MOST_DECADES = 4
 _ZERO_GAP_SHARE = 0.2
 """On a logarithmic axis, 0 lies this share of the span below the smallest other value."""
 
@@ -35,6 +36,18 @@ class Scale:
         if self.zero is None:
             return value
         return math.log10(value) if value else self.zero
+
+    def decades(self) -> dict[float, str]:
+        """Labels for a few powers of ten, and for 0. Only a logarithmic axis has any."""
+        if self.zero is None:
+            return {}
+        positions = [position for position in self.ticks if position != self.zero]
+        first, last = math.ceil(min(positions)), math.floor(max(positions))
+        stride = math.ceil((last - first + 1) / _MOST_DECADES)
+        labels: dict[float, str] = {self.zero: "0"} if self.zero in self.ticks else {}
+        for exponent in range(first, last + 1, stride):
+            labels[exponent] = words.number(10.0**exponent)
+        return labels
 
     def share(self, position: float) -> float:
         """A position as a share of the way from the first tick to the last."""

@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable
 from pathlib import Path
 
-import waitress
+from waitress.server import create_server as create_wsgi_server
 
 from hpo.errors import InputError
 from hpo.views.web.dashboard import application
@@ -43,4 +43,4 @@ class Server:
         # Waitress warns whenever a request has to wait for a thread, which is no news to a user.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         app = application(list_folders, self._token, first_folder)
-        waitress.create_server(app, sockets=[self._socket]).run()
+        create_wsgi_server(app, sockets=[self._socket]).run()

@@ -51,7 +51,7 @@ class Slices:
                 figures += self._rates(name)
             else:
                 figures.append(self._numbers(name, values))
-        return figures
+        return [figure for figure in figures if _has_dot_on_axis(figure)]
 
     def progress(self) -> Figure:
         """Each trial's result, and the best so far, against the time spent on training."""
@@ -101,8 +101,8 @@ class Slices:
         layout = self._metric_layout("y", traces)
         layout["shapes"] += [_dotted_line(scale.position(end)) for end in range_ends]
         layout["xaxis"] = dict(_AT_THE_EDGE)
-        if scale.zero is not None:
-            layout["xaxis"] |= {"tickvals": list(scale.ticks), "ticktext": [*scale.ticks.values()]}
+        if decades := scale.decades():
+            layout["xaxis"] |= {"tickvals": list(decades), "ticktext": list(decades.values())}
         return Figure(title, traces, layout, height=_SLICE_HEIGHT)
 
     def _metric_layout(self, letter: str, traces: Sequence[Json]) -> Json:
@@ -145,6 +145,11 @@ def values_of(trials: Sequence[TrialView], name: str) -> dict[int, SettingValue]
     """The value of a setting, by the number of each trial that has it."""
     values = {trial.number: trial.settings.get(name) for trial in trials}
     return {number: value for number, value in values.items() if value is not None}
+
+
+def _has_dot_on_axis(figure: Figure) -> bool:
+    """Whether a figure shows more than its band."""
+    return any(trace.get("xaxis") == "x" or trace.get("yaxis") == "y" for trace in figure.traces)
 
 
 def _jitter(number: int) -> float:
