@@ -102,7 +102,7 @@ def tables():
         workloads.TASKS["table"] = dataclasses.replace(SPEED["medium"], model=model)
         lab = Lab("table")
         # A run is scored only at its end, so that both lengths pay the same for that.
-        lab.trainer._stops = lambda steps: (steps,)
+        lab.trainer._stops = lambda steps, _: (steps,)
         times.append(step_seconds(lab))
     small, large = times
     print(
@@ -190,7 +190,17 @@ def first_result():
         print(closing_line, end="")
 
 
-PARTS = {part.__name__: part for part in (trials, own_model, command, memory, first_result, tables)}
+def fit_forms():
+    """A trial with each argument of `fit`, in turns with the same run under plain `fit`."""
+    import fit_forms
+
+    fit_forms.compare()
+
+
+PARTS = {
+    part.__name__: part
+    for part in (trials, own_model, command, memory, first_result, tables, fit_forms)
+}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or PARTS:

@@ -22,6 +22,9 @@ class Capabilities:
             not be watched.
         replays_trainer: It replays what the user's own trainer computes, on the data that the
             config names. Its result is then checked on that trainer.
+        holds_rows: It holds the training rows and makes the batches. It can count an epoch, and
+            the search may choose the batch size.
+        has_own_epochs: The user's code may give the run's length, which shows only on starting.
         compiles_with_xla: Its workers need the engine's XLA flags in their environment.
         preloaded_modules: What a worker imports at once, while the coordinator reads the data.
         confirmation_overhead_seconds: What confirmation costs besides its runs.
@@ -33,6 +36,8 @@ class Capabilities:
     shares_a_process: bool = False
     fingerprints_model: bool = False
     replays_trainer: bool = False
+    holds_rows: bool = False
+    has_own_epochs: bool = False
     compiles_with_xla: bool = False
     preloaded_modules: tuple[str, ...] = ()
     confirmation_overhead_seconds: float = 0.5
@@ -62,13 +67,17 @@ ENGINE = Capabilities(
     leaves_files=False,
     shares_a_process=True,
     fingerprints_model=True,
+    holds_rows=True,
     compiles_with_xla=True,
     preloaded_modules=("hpo.engine.training",),
     # The model is built anew for each seed.
     confirmation_overhead_seconds=2.0,
 )
+KERAS_MODEL = replace(ENGINE, has_own_epochs=True)
 REPLAY = replace(
     ENGINE,
+    # EasyRec has made the batches.
+    holds_rows=False,
     replays_trainer=True,
     # It imports TensorFlow itself, once the user's EasyRec has been started.
     preloaded_modules=(),
@@ -85,7 +94,7 @@ _TABLE_OPTIONS = (
 TRAINERS = {
     "command": TrainerRow("hpo.trainers.command:CommandTrainer", USERS_OWN_CODE, _PROCESS_OPTIONS),
     "python": TrainerRow("hpo.trainers.function:FunctionTrainer", USERS_OWN_CODE, _PROCESS_OPTIONS),
-    "keras": TrainerRow("hpo.trainers.engine:KerasTrainer", ENGINE, ("stack",)),
+    "keras": TrainerRow("hpo.trainers.engine:KerasTrainer", KERAS_MODEL, ("stack",)),
     "data": TrainerRow("hpo.trainers.engine:TableTrainer", ENGINE, _TABLE_OPTIONS),
     "easyrec": TrainerRow(
         "hpo.trainers.easyrec:ReplayTrainer",

@@ -128,6 +128,8 @@ class Job:
         on_real_trainer: Whether the user's own trainer is to make it, and not a replay of that.
         row_share: The share of the training rows to use, where the trainer holds them. A short run
             takes fewer, so that it passes over its rows as often as a whole run does.
+        batch_size: The rows in a batch, where the trainer holds them and the search chooses that.
+            It is 0 for the trainer's own size.
     """
 
     name: str
@@ -145,6 +147,7 @@ class Job:
     is_known_to_work: bool = False
     on_real_trainer: bool = False
     row_share: float = 1.0
+    batch_size: int = 0
 
     @property
     def wants_other_metrics(self) -> bool:

@@ -1,6 +1,7 @@
 """Loads the function that a reference such as `file.py:name` points to, and reports its faults."""
 
 import importlib.util
+import inspect
 import sys
 import traceback
 from collections.abc import Iterator
@@ -50,6 +51,21 @@ def call(reference: str, folder: Path) -> Any:
         return found
     with blamed(reference, folder):
         return found()
+
+
+def local_source(reference: str, folder: Path) -> str:
+    """The source of the user's file, and of the modules that have been imported from beside it."""
+    file, _ = split(reference, folder)
+    homes = (file.parent, folder.resolve())
+    paths = {file}
+    for name, module in list(sys.modules.items()):
+        # Asking a lazy module for an attribute could import it.
+        path = Path(inspect.getattr_static(module, "__file__", None) or "")
+        is_local = any(path.is_relative_to(home) for home in homes)
+        is_library = "site-packages" in path.parts or name.partition(".")[0] == "hpo"
+        if is_local and path.suffix == ".py" and not is_library:
+            paths.add(path)
+    return "\n".join(path.read_text(errors="replace") for path in sorted(paths))
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """A user's Keras model and its data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,8 @@ class Workload:
             If the model is compiled and the space file names no config, its optimizer is the
             baseline.
         train: `(x, y)` or `(x, y, sample_weight)`, each an array, a DataFrame, or a dict or list
-            of them; or a batched `tf.data.Dataset`.
+            of them. Or batches of that form: a `tf.data.Dataset`, a `keras.utils.PyDataset`, a
+            generator, or a function that makes a generator.
         validation: Rows in any form that `train` takes. Where `train` is arrays, it may instead
             be the share of them to set aside, drawn at random.
         loss: Any Keras loss. Left out, the model's own `compile` or `compute_loss` is used.
@@ -25,9 +26,15 @@ class Workload:
         batch_size: The rows in a training batch of arrays. A dataset keeps its own batches.
         weighted_metrics: Like `metrics`, but weighted by `sample_weight`.
         loss_weights: The weight of each output's loss.
-        shuffle: Whether arrays are shuffled for each epoch. False takes the rows in order.
+        shuffle: Whether arrays, or the batches of a `PyDataset`, are shuffled for each epoch.
         validation_batch_size: The rows in a validation batch of arrays. Left out, it is the size
             of a training batch.
+        epochs: The run's length. The space file's `steps` or `epochs` takes its place.
+        steps_per_epoch: How many batches make an epoch. Left out, that is one pass over `train`.
+        validation_steps: How many of the validation batches to use. Left out, all are used.
+        class_weight: The weight of each class in the training loss, by its index.
+        callbacks: Keras callbacks, or a function that makes a list of them. With any that can
+            change a run, trials train under `fit`.
     """
 
     model: Any
@@ -40,3 +47,8 @@ class Workload:
     loss_weights: Any = None
     shuffle: bool = True
     validation_batch_size: int | None = None
+    epochs: int | None = None
+    steps_per_epoch: int | None = None
+    validation_steps: int | None = None
+    class_weight: Mapping[int, float] | None = None
+    callbacks: Sequence[Any] | Callable[[], Sequence[Any]] | None = None

@@ -7,6 +7,7 @@ import numpy as np
 from keras import layers
 
 import hpo
+from hpo.engine.batches import joined
 from hpo.job import Job
 from hpo.optim.lowering import plan_of
 
@@ -25,3 +26,23 @@ def job(rate=0.05, steps=32, **options):
 
 def linear():
     return keras.Sequential([keras.Input((4,)), layers.Dense(1)])
+
+
+def rows_of(segments):
+    return joined([batch for segment in segments for batch in segment.batches()])
+
+
+def batches_of(rows, size):
+    x, y = rows
+    for start in range(0, len(x), size):
+        yield x[start : start + size], y[start : start + size]
+
+
+def plain_fit(build, *data, **options):
+    """A model that stock Keras has trained, with the seed and the optimizer of `job()`."""
+    keras.utils.set_random_seed(0)
+    model = build()
+    schedule = keras.optimizers.schedules.PolynomialDecay(0.05, 32)
+    model.compile(keras.optimizers.SGD(schedule), "mse")
+    model.fit(*data, shuffle=False, verbose=0, **options)
+    return model

@@ -34,6 +34,49 @@ class Origin(enum.Enum):
 
 
 @dataclass(frozen=True)
+class TrainingData:
+    """How much training data there is, and how often a run passes over it.
+
+    Attributes:
+        batch_size: The rows in a batch of the baseline.
+        rows: The rows of one epoch, or 0 for data that comes in batches of its own.
+        batches: For such data, the batches of one epoch, where they were counted.
+        epochs: The run's length, or 0 where that is given in steps.
+        keeps_epochs_apart: Whether each epoch ends with a short batch, as under `fit`. Otherwise
+            one runs on into the next.
+    """
+
+    batch_size: int
+    rows: int = 0
+    batches: int = 0
+    epochs: int = 0
+    keeps_epochs_apart: bool = False
+
+    def steps(self, batch_size: int = 0) -> int:
+        """The steps of all its epochs, with the baseline's batch size or with this one."""
+        batch_size = batch_size or self.batch_size
+        if not self.rows:
+            return self.epochs * self.batches
+        if self.keeps_epochs_apart:
+            return self.epochs * math.ceil(self.rows / batch_size)
+        return math.ceil(self.epochs * self.rows / batch_size)
+
+    def rescaled(self, steps: int, batch_size: int) -> int:
+        """The steps in which this batch size sees as many rows as the baseline in `steps`."""
+        if self.epochs and steps == self.steps():
+            return self.steps(batch_size)
+        return math.ceil(steps * self.batch_size / batch_size)
+
+    def explanation(self) -> str:
+        """A sentence on how many steps its epochs are."""
+        size = f"{self.batches:,} batches"
+        if self.rows:
+            size = f"{self.rows:,} rows in batches of {self.batch_size}"
+        epochs = "1 epoch" if self.epochs == 1 else f"{self.epochs} epochs"
+        return f"A run has {self.steps()} steps: {epochs} of {size}."
+
+
+@dataclass(frozen=True)
 class RunLength:
     """The length of a run of the base config, and what bounds it.
 
@@ -44,6 +87,7 @@ class RunLength:
         epochs: The config's number of epochs.
         batch_size: The config's batch size.
         rows: The rows of one epoch, where all were counted.
+        data: The training data, where the trainer holds it or the space file gives `epochs`.
     """
 
     steps: int
@@ -52,6 +96,7 @@ class RunLength:
     epochs: int = 0
     batch_size: int = 0
     rows: int = 0
+    data: TrainingData | None = None
 
     @classmethod
     def of(cls, config: Config, folder: Path, counts_all_rows: bool = False) -> RunLength:
@@ -133,6 +178,10 @@ class RunLength:
 
     def steps_with(self, batch_size: int, epochs: int) -> int:
         """The length of a trial that has another batch size, or another number of epochs."""
+        is_bounded_by_config = self.epochs or self.max_steps
+        is_other_size = batch_size != self.batch_size
+        if self.data and self.data.epochs and is_other_size and not is_bounded_by_config:
+            return self.data.steps(batch_size)
         if not (self.epochs and self.batch_size and batch_size and epochs):
             return self.steps
         if self.rows:
@@ -145,6 +194,8 @@ class RunLength:
 
     def explanation(self) -> str:
         """A sentence on the length, or nothing where it is what the config or space file says."""
+        if self.data and self.data.epochs:
+            return self.data.explanation()
         if self.origin is Origin.ROWS and self.steps != self.max_steps:
             limit = f", before the config's {self.max_steps}" if self.max_steps else ""
             return f"A run ends after {self.steps} steps{self._arithmetic()}{limit}."

@@ -55,7 +55,7 @@ class BaseEngine:
     def train(self, jobs: Sequence[Job], report: Report) -> list[Outcome]:
         """Trains the jobs, and gives `report` each point of their curves but the last.
 
-        Several jobs are stacked, so they must share their seed, steps and plans' structure.
+        Several jobs are stacked, so they must share their batches and their plans' structure.
         """
         outcomes = self._train_with_fallback(jobs, report)
         if self.feed.streams and not self._said_that_it_streams:
@@ -106,12 +106,12 @@ class BaseEngine:
     def _new_loop(self, plan: Plan, stacked: bool) -> Loop:
         return Loop(self.network, plan, self.mode, stacked, any_shape=not self.feed.fixed_shapes)
 
-    def _stops(self, steps: int) -> tuple[int, ...]:
+    def _stops(self, steps: int, batch_size: int) -> tuple[int, ...]:
         """The evenly spaced steps at which a run's curve is scored. The last one ends the run.
 
         Scoring more often lets hopeless trials stop a little sooner, but gave no better winners.
         """
-        trained_rows = steps * self._batch_size
+        trained_rows = steps * (batch_size or self._batch_size)
         rows_per_point = self.scorer.rows_per_point
         affordable_points = trained_rows // (TRAINED_ROWS_PER_SCORED_ROW * rows_per_point)
         points = int(np.clip(affordable_points, MIN_CURVE_POINTS, MAX_CURVE_POINTS))
@@ -119,15 +119,15 @@ class BaseEngine:
         return tuple(math.ceil(steps * point / points) for point in range(1, points + 1))
 
     def _train(self, jobs: Sequence[Job], report: Report) -> list[Outcome]:
-        seed = jobs[0].seed
-        stops = self._stops(jobs[0].steps)
+        seed, batch_size = jobs[0].seed, jobs[0].batch_size
+        stops = self._stops(jobs[0].steps, batch_size)
         plans = _padded_plans(jobs)
         loop = self._loop_for(plans[0], stacked=len(plans) > 1)
         state, hyperparameters = self._start(loop, seed, plans)
         curves: list[Curve] = [[] for _ in jobs]
         outcomes: dict[int, Outcome] = {}
         step = 0
-        for segment in self.feed.segments(seed, stops, jobs[0].row_share):
+        for segment in self.feed.segments(seed, stops, jobs[0].row_share, batch_size):
             self._check(segment)
             state, steps_made = loop.advance(state, hyperparameters, plans, segment, step)
             step += steps_made
@@ -140,8 +140,7 @@ class BaseEngine:
                     continue
                 curve = curves[trial]
                 if not math.isfinite(losses[trial]):
-                    reason = f"training loss not finite by step {step}"
-                    outcomes[trial] = Outcome("diverged", curve=curve, reason=reason)
+                    outcomes[trial] = diverged_in_training(step, curve)
                 elif step in stops:
                     outcome = self._score(job, loop.weights(state, trial), step, curve)
                     if outcome is None:
@@ -174,6 +173,11 @@ def _padded_plans(jobs: Sequence[Job]) -> list[Plan]:
     stack_size = 2 ** math.ceil(math.log2(len(jobs)))
     padding = [plans[0]] * (stack_size - len(jobs))
     return plans + padding
+
+
+def diverged_in_training(step: int, curve: Curve) -> Outcome:
+    """The outcome of a run whose training loss is not finite."""
+    return Outcome("diverged", curve=curve, reason=f"training loss not finite by step {step}")
 
 
 def diverged_in_validation(step: int, curve: Curve) -> Outcome:

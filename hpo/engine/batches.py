@@ -47,9 +47,13 @@ class Segment(NamedTuple):
 
     def batches(self) -> Iterator[Batch]:
         """Each real batch in turn, for code that is not compiled."""
+        return map(as_tensors, self.arrays())
+
+    def arrays(self) -> Iterator[Batch]:
+        """Each real batch in turn, as NumPy arrays."""
         data = tree.map_structure(np.asarray, self.data)
         for positions in np.asarray(self.order)[: self.steps]:
-            yield as_tensors(rows_at(data, positions))
+            yield rows_at(data, positions)
 
 
 def memory_budget() -> int:
@@ -82,7 +86,7 @@ def as_arrays(source: Any) -> Batch:
     """A user's `(x, y, sample_weight)`, or the start of that, as NumPy arrays of one length."""
     if not isinstance(source, tuple | list) or not 1 <= len(source) <= 3:
         raise InputError(
-            "expected (x, y), (x, y, sample_weight) or a tf.data.Dataset, "
+            "expected (x, y), (x, y, sample_weight), a dataset or a generator, "
             f"not a {type(source).__name__}."
         )
     arrays = tuple(_as_array_tree(part) for part in source if part is not None)
@@ -147,6 +151,11 @@ def joined(batches: Sequence[Batch]) -> Batch:
 def batch_length(batch: Batch) -> int:
     """How many rows the batch has."""
     return int(tree.flatten(batch)[0].shape[0])
+
+
+def row_shapes(batch: Batch) -> tuple[tuple[int, ...], ...]:
+    """The shape of one row, in each of the batch's arrays."""
+    return tuple(tuple(leaf.shape[1:]) for leaf in tree.flatten(batch))
 
 
 def bytes_of(batch: Batch) -> int:

@@ -31,6 +31,17 @@ def build_loss_and_metrics(model: keras.Model, batch: Any) -> None:
     model._symbolic_build(data_batch=batch)
 
 
+def compile_arguments(model: keras.Model) -> dict[str, Any]:
+    """The loss and the metrics that a compiled model was given, as arguments for `compile`."""
+    loss, metrics = model._compile_loss, model._compile_metrics
+    return {
+        "loss": model.loss,
+        "loss_weights": loss._user_loss_weights if loss else None,
+        "metrics": metrics._user_metrics if metrics else None,
+        "weighted_metrics": metrics._user_weighted_metrics if metrics else None,
+    }
+
+
 def set_default_seed_generator(generator: keras.random.SeedGenerator) -> None:
     """Sets the generator that `keras.random` draws from, in this thread, when it has no seed."""
     global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, generator)

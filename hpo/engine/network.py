@@ -5,7 +5,6 @@ and all threads, share one model and one trace of it.
 """
 
 import functools
-import inspect
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from keras import ops
 from hpo.engine import internals
 from hpo.engine.backend import backend
 from hpo.engine.batches import Batch, digest
+from hpo.engine.building import build_model, call_model, compile_model, overrides
 from hpo.engine.feed import Feed
 from hpo.engine.loss_scale import LossScaler
 from hpo.engine.model import BackwardPass, VariableSpec
@@ -27,6 +27,10 @@ from hpo.workload import Workload
 
 CACHED_SEEDS = 3
 """For how many seeds, besides the first, the initial weights are kept."""
+
+
+class HasOwnTrainStep(InputError):
+    """The compiled loop would not run a model's own `train_step`, so only `fit` can train it."""
 
 
 class Evaluation(NamedTuple):
@@ -64,7 +68,7 @@ class Network:
         self._uses_seed_generator = False
         self._cached_weights = functools.lru_cache(maxsize=CACHED_SEEDS)(self._build_weights)
 
-        self.model = self._build_model(seed)
+        self.model = build_model(self._workload, self._sample, seed)
         self.optimizer = self.model.optimizer if self.model.compiled else None
         self.loss_scaler = LossScaler.of(self.model, self.optimizer)
         self._compile_model()
@@ -99,7 +103,7 @@ class Network:
         model = self.model
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(batch)
         with self._lock, self._scope(weights, metric_state) as scope:
-            predictions = _call(model, x, training=False)
+            predictions = call_model(model, x, training=False)
             loss = internals.compute_loss(model, x, y, predictions, sample_weight, training=False)
             if model.loss is not None:
                 loss -= sum(ops.sum(ops.cast(penalty, loss.dtype)) for penalty in model.losses)
@@ -116,14 +120,9 @@ class Network:
 
     def metrics(self, metric_state: Sequence[Tensor]) -> dict[str, float]:
         """The workload's Keras metrics by name, from the values of their variables."""
-        values = list(zip(self.model.metrics_variables, metric_state, strict=True))
-        with self._lock, keras.StatelessScope(values):
-            results = self.model.get_metrics_result()
-        return {
-            name: float(ops.mean(value))
-            for name, value in results.items()
-            if not name.endswith("loss")
-        }
+        with self._lock:
+            results = metric_results(self.model, metric_state)
+        return {name: value for name, value in results.items() if not name.endswith("loss")}
 
     def embedding_layers(self) -> list[keras.layers.Embedding]:
         """Every `Embedding` in the model, trainable or not."""
@@ -162,7 +161,7 @@ class Network:
 
         def scaled_loss(trainable: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
             with self._scope(Weights(list(trainable), weights.non_trainable)) as scope:
-                predictions = _call(self.model, x, training=True)
+                predictions = call_model(self.model, x, training=True)
                 loss = internals.compute_loss(
                     self.model, x, y, predictions, sample_weight, training=True
                 )
@@ -202,7 +201,7 @@ class Network:
 
     def _build_weights(self, seed: int) -> Weights:
         """Builds the model once more, only to take the weights that this seed gives it."""
-        weights = self._weights_of(self._build_model(seed), seed)
+        weights = self._weights_of(build_model(self._workload, self._sample, seed), seed)
         shapes = [value.shape for value in weights.trainable]
         first_shapes = [value.shape for value in self._first_weights.trainable]
         if shapes != first_shapes:
@@ -211,20 +210,6 @@ class Network:
                 "Build the same one each time."
             )
         return weights
-
-    def _build_model(self, seed: int) -> keras.Model:
-        keras.utils.set_random_seed(seed)
-        model = self._workload.model
-        if callable(model) and not isinstance(model, keras.Model):
-            model = model()
-        if not isinstance(model, keras.Model):
-            raise InputError(
-                f"Workload.model gave a {type(model).__name__}. Make it return a keras.Model."
-            )
-        if not model.built:
-            with keras.StatelessScope():
-                _call(model, self._sample[0], training=False)
-        return model
 
     def _weights_of(self, model: keras.Model, seed: int) -> Weights:
         trainable = _copy_values(model.trainable_variables)
@@ -237,34 +222,23 @@ class Network:
     def _compile_model(self) -> None:
         """Gives the model its loss and metrics, or refuses a model that the engine cannot train."""
         model = self.model
-        workload = self._workload
-        if type(model).train_step is not keras.Model.train_step:
-            raise InputError(
-                f"Workload.model: {type(model).__name__} has its own train_step, which the engine "
-                "would not run. Tune it through train.python, with hpo.keras_optimizer."
-            )
+        if overrides(model, "train_step"):
+            raise HasOwnTrainStep(f"{type(model).__name__} has its own train_step")
         if not model.trainable_variables:
             raise InputError(
                 "Workload.model has no trainable weights, so no optimizer can change its result."
             )
-        if workload.loss is not None or not model.compiled:
-            model.compile(
-                optimizer=None,
-                loss=workload.loss,
-                loss_weights=workload.loss_weights,
-                metrics=workload.metrics,
-                weighted_metrics=workload.weighted_metrics,
-                jit_compile=False,
-            )
+        compile_model(model, self._workload, jit_compile=False)
         # Losses and metrics make their variables on first use, which must not be inside a trace.
         internals.build_loss_and_metrics(model, self._sample)
 
 
-def _call(model: keras.Model, x: Any, training: bool) -> Any:
-    """Calls the model, with `training` only if its `call` takes that."""
-    if "training" in inspect.signature(model.call).parameters:
-        return model(x, training=training)
-    return model(x)
+def metric_results(model: keras.Model, metric_state: Sequence[Tensor]) -> dict[str, float]:
+    """A model's Keras metrics by name, from these values of their variables."""
+    values = list(zip(model.metrics_variables, metric_state, strict=True))
+    with keras.StatelessScope(values):
+        results = model.get_metrics_result()
+    return {name: float(ops.mean(value)) for name, value in results.items()}
 
 
 def _copy_values(variables: Sequence[keras.Variable]) -> list[Tensor]:

@@ -15,6 +15,7 @@ from hpo.engine.internals import JointOptimizer
 from hpo.engine.tensors import Tensor
 from hpo.engine.update import Hyperparameters, Updater, kind_of
 from hpo.optim.lowering import plan_of
+from hpo.optim.plan import Plan
 from hpo.optim.schedules import Schedule
 
 
@@ -41,8 +42,11 @@ class _KerasSchedule(keras.optimizers.schedules.LearningRateSchedule):
 class ConfigOptimizer(JointOptimizer):
     """A Keras optimizer that follows a config. It is saved with a model as the config's text."""
 
-    def __init__(self, text: str, schema: str, name: str = "hpo", **options: Any) -> None:
-        plan = plan_of(Config(text, schema))
+    def __init__(
+        self, text: str, schema: str, name: str = "hpo", plan: Plan | None = None, **options: Any
+    ) -> None:
+        """`plan` is the config's, where the caller has made it for a run of known length."""
+        plan = plan or plan_of(Config(text, schema))
         schedule = _KerasSchedule(plan.updates[0].schedule)
         super().__init__(learning_rate=schedule, name=name, **options)
         self._text = text

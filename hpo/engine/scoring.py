@@ -42,6 +42,16 @@ def scorer_of(network: Network, validation: Validation, metric: Metric, mode: Mo
     return KerasScorer(network, validation, metric, mode)
 
 
+def require_metric(name: str, known_names: Sequence[str]) -> None:
+    """Raises `InputError` unless the study's metric is one of the workload's."""
+    if name not in known_names:
+        hint = suggest(name, known_names, "It has")
+        raise InputError(
+            f"metric: the workload has no metric called {name}. "
+            f"{hint} Add yours to Workload.metrics."
+        )
+
+
 class Scorer(ABC):
     """Scores weights on the validation rows. It is a `hpo.engine.model.Scoring`."""
 
@@ -131,13 +141,7 @@ class KerasScorer(Scorer):
             mode = Mode.PLAIN
         self._use(mode)
         if name:
-            known_names = network.metrics(empty_state)
-            if name not in known_names:
-                hint = suggest(name, ["loss", *known_names], "It has")
-                raise InputError(
-                    f"metric: the workload has no metric called {name}. "
-                    f"{hint} Add yours to Workload.metrics."
-                )
+            require_metric(name, ["loss", *network.metrics(empty_state)])
 
     def _use(self, mode: Mode) -> None:
         self._fold = Fold(self._add_batch, mode, any_shape=not self._validation.fixed_shapes)

@@ -29,6 +29,7 @@ class Engine(BaseEngine):
         seed: The seed with which the model is first built. Each job brings its own.
         say: Takes each message for the user.
         functions: A built-in model's metrics by name, which the verdict shows too.
+        feed: The workload's feed, if the caller has made it already.
     """
 
     network: Network
@@ -40,8 +41,9 @@ class Engine(BaseEngine):
         seed: int,
         say: Callable[[str], None],
         functions: Mapping[str, MetricFunction] | None = None,
+        feed: Feed | None = None,
     ) -> None:
-        feed = feed_of(workload)
+        feed = feed or feed_of(workload)
         with explaining_id_errors():
             network = Network(workload, feed, seed)
         mode = _best_mode(network, feed)

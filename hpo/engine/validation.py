@@ -4,6 +4,7 @@ Both are scored in batches of the size that `fit` would use. That bounds the mem
 that compares the rows of a batch with each other depends on it.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,13 +20,13 @@ from hpo.engine.batches import (
     as_arrays,
     as_tensors,
     batch_length,
-    batches_of,
     bytes_of,
-    is_dataset,
     joined,
     memory_budget,
+    row_shapes,
     rows_at,
 )
+from hpo.engine.sources import ENDLESS, UNKNOWN, Source, source_of
 from hpo.errors import InputError, located
 
 GROUPS = 20
@@ -39,8 +40,10 @@ SEGMENT_BYTES = MEGABYTE
 MIN_SEGMENT_ROWS = 64
 MAX_SEGMENT_ROWS = 4096
 
-INFINITE_CARDINALITY = -1
-"""The length that `tf.data` gives a dataset which never ends."""
+MOST_BATCHES = 100_000
+"""A dataset that does not say its length, and has more, is taken never to end."""
+
+_NEVER_ENDS = "the dataset never ends. Leave out repeat(), or give Workload.validation_steps."
 
 type Positions = NDArray[np.integer[Any]]
 
@@ -59,26 +62,35 @@ class Validation:
     """Whether all batches but the last have one shape."""
 
 
-def validation_of(source: Any, batch_size: int) -> Validation:
-    """Splits arrays or a dataset, the same way in every run. A dataset keeps its own batch size."""
+def validation_of(given: Any, batch_size: int, steps: int | None = None) -> Validation:
+    """Splits arrays or a dataset, the same way in every run. A dataset keeps its own batch size.
+
+    With `steps`, only so many batches are used.
+    """
     with located("Workload.validation"):
-        if is_dataset(source):
-            return _from_batches(_read_whole(source))
-        return _from_rows(as_arrays(source), batch_size)
+        source = source_of(given)
+        if source:
+            return _from_batches(_read_whole(source, steps))
+        rows = as_arrays(given)
+        if steps:
+            rows = rows_at(rows, slice(steps * batch_size))
+        return _from_rows(rows, batch_size)
 
 
-def _read_whole(dataset: Any) -> list[Batch]:
-    """All batches of a dataset, which must end and must fit in memory."""
-    if dataset.cardinality() == INFINITE_CARDINALITY:
-        raise InputError("the dataset never ends. Leave out repeat(), or add take(N).")
+def _read_whole(source: Source, steps: int | None) -> list[Batch]:
+    """All batches of a dataset, or its first `steps`. They must end, and must fit in memory."""
+    if source.length == ENDLESS and not steps:
+        raise InputError(_NEVER_ENDS)
     batches: list[Batch] = []
     total_bytes = 0
-    for batch in batches_of(dataset):
+    for batch in itertools.islice(source.one_pass(), steps):
+        if source.length == UNKNOWN and not steps and len(batches) == MOST_BATCHES:
+            raise InputError(_NEVER_ENDS)
         total_bytes += bytes_of(batch)
         if total_bytes > memory_budget():
             raise InputError(
                 f"over {total_bytes // MEGABYTE} MB, an eighth of the memory. "
-                f"Add take({len(batches)})."
+                f"Add take({len(batches)}), or give Workload.validation_steps."
             )
         batches.append(batch)
     return batches
@@ -105,7 +117,7 @@ def _from_rows(rows: Batch, batch_size: int) -> Validation:
 
 def _from_batches(batches: list[Batch]) -> Validation:
     """Gives each half every other batch, whole: the user may have chosen which rows go together."""
-    rows_are_alike = len({_row_shapes(batch) for batch in batches}) == 1
+    rows_are_alike = len({row_shapes(batch) for batch in batches}) == 1
     sizes = [batch_length(batch) for batch in batches]
     if len(batches) < FEWEST_TO_SPLIT:
         if not rows_are_alike:
@@ -180,10 +192,6 @@ def _grouped(positions: Positions, batch_size: int) -> list[Positions]:
 def _rows_per_segment(rows: Batch) -> int:
     rows_that_fit = SEGMENT_BYTES * batch_length(rows) // bytes_of(rows)
     return int(np.clip(rows_that_fit, MIN_SEGMENT_ROWS, MAX_SEGMENT_ROWS))
-
-
-def _row_shapes(batch: Batch) -> tuple[tuple[int, ...], ...]:
-    return tuple(tuple(leaf.shape[1:]) for leaf in tree.flatten(batch))
 
 
 def _as_one(batches: Sequence[Batch]) -> Batch:

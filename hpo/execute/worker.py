@@ -53,7 +53,8 @@ class Worker:
             os.chdir(trainer.folder)
             info = trainer.start(self._say)
             self._send(Ready(info))
-            for _ in range(start.threads - 1):
+            threads = 1 if info.trains_one_at_a_time else start.threads
+            for _ in range(threads - 1):
                 threading.Thread(target=self._work, args=(trainer, info.stack), daemon=True).start()
             # The user's function gets the main thread, where frameworks can set signal handlers.
             self._work(trainer, info.stack)
@@ -160,7 +161,7 @@ def _preload(modules: Sequence[str]) -> None:
 def _stack_key(job: Job) -> tuple[object, ...]:
     """What jobs must share to be trained as one stack."""
     structure = job.plan.structure if job.plan else None
-    return job.seed, job.steps, structure
+    return job.seed, job.steps, job.batch_size, job.row_share, structure
 
 
 def main() -> None:

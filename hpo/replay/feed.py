@@ -24,7 +24,9 @@ class ReplayFeed(Feed):
         self._study_seed = study_seed
         self._bytes_per_batch = sum(matrix[0].nbytes for matrix in phase.rows.values())
 
-    def _read(self, seed: int, stops: tuple[int, ...], row_share: float) -> Iterator[Segment]:
+    def _read(
+        self, seed: int, stops: tuple[int, ...], row_share: float, batch_size: int
+    ) -> Iterator[Segment]:
         order = self._order(seed)
         intervals = np.split(order[: stops[-1]], stops[:-1])
         steps_that_fit = max(SEGMENT_BYTES // self._bytes_per_batch, 1)

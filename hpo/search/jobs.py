@@ -112,6 +112,7 @@ class JobMaker:
             usual_extent=reference.extent,
             least_share=FAR_SHORT * self._space.share_of_usual_length(record.settings),
             time_limit=self._time_limit(),
+            batch_size=self._space.batch_size_of(record.settings),
         )
 
     def _time_limit(self) -> TimeLimit | None:

@@ -7,11 +7,15 @@ from typing import Any
 from hpo.config import blocks, outputs, paths
 from hpo.config.document import Config
 from hpo.config.edit import Change
+from hpo.config.length import TrainingData
 from hpo.config.paths import Address
 from hpo.config.scanner import quoted, scalar
 from hpo.config.schema import FieldDescriptor
 from hpo.errors import InputError, suggest
 from hpo.space.domains import Choice, Domain, Knob, Value, is_whole, listed, number_domain
+
+BATCH_SIZE = "batch_size"
+"""The key of `search` for the batch size of a trainer that holds the rows."""
 
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _UNQUOTED = re.compile(r"[\w.+-]+")
@@ -64,6 +68,24 @@ def field_of(
             "Other fields go with train.command or train.python."
         )
     return _written_field(path, entry, config, addresses)
+
+
+def batch_size_field(entry: Any, config: Config, data: TrainingData | None) -> Field:
+    """The batch size of a trainer that holds the rows. It is written if the config has one.
+
+    `data` is None until the trainer has read its data.
+    """
+    domain = number_domain(entry, None, whole=True)
+    smallest = domain.nearest(0)
+    if not isinstance(smallest, int) or smallest < 1:
+        raise InputError(f"a batch cannot have {smallest} rows. Use whole numbers from 1 up.")
+    if data and not data.rows:
+        raise InputError(
+            "the training data comes in batches of its own. Give Workload.train as arrays."
+        )
+    baseline = data.batch_size if data else smallest
+    address = blocks.batch_size_address(config.tree)
+    return Field(_knob(BATCH_SIZE, domain, baseline), [address] if address else [], baseline)
 
 
 def _clipping_address(path: str, config: Config) -> Address | None:

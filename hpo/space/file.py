@@ -19,7 +19,7 @@ from ruamel.yaml.scalarbool import ScalarBoolean
 from hpo import dialects
 from hpo.config import document
 from hpo.config.document import Config
-from hpo.config.length import PLACEHOLDER_STEPS, Origin, RunLength
+from hpo.config.length import PLACEHOLDER_STEPS, Origin, RunLength, TrainingData
 from hpo.config.scanner import Tree
 from hpo.config.schema import Schema, named
 from hpo.easyrec import pipeline
@@ -27,7 +27,7 @@ from hpo.errors import InputError, located, suggest
 from hpo.files import read_text
 from hpo.metrics import known_sign
 from hpo.optim.lowering import plan_of
-from hpo.space import spec
+from hpo.space import epochs, spec
 from hpo.space.spec import Spec
 
 MAX_MB = 1
@@ -67,6 +67,7 @@ class SpaceFile:
         has_default_metric: Whether the metric is a pipeline's own, since the file names none.
         optimizer_fields: The fields of each optimizer that the user's trainer has, where the
             trainer has said so. An older release lacks some of the schema's.
+        training_data: The data that the trainer holds, once it has read that.
     """
 
     def __init__(
@@ -82,6 +83,7 @@ class SpaceFile:
         self._default_config: str | None = None
         self._is_implied = folder is not None
         self.optimizer_fields: Mapping[str, Sequence[str]] | None = None
+        self.training_data: TrainingData | None = None
         with located(path):
             self._document, keys = _parse(self.text)
         given = {key: value for key, value in overrides.items() if value is not None}
@@ -150,6 +152,9 @@ class SpaceFile:
         length_varies = any(re.search("batch_size|epochs", key) for key in self.spec.search)
         with self.in_config():
             length = RunLength.of(self.config, self.folder, counts_all_rows=length_varies)
+        if epochs.awaits_trainer(self):
+            return epochs.placeholder(self, length)
+        length = epochs.with_epochs(self, length)
         with self.at("steps"):
             if self.spec.steps:
                 length = length.given(self.spec.steps)
@@ -172,6 +177,11 @@ class SpaceFile:
         self._default_config = text
         for cached in ("config", "length"):
             vars(self).pop(cached, None)
+
+    def use_training_data(self, data: TrainingData) -> None:
+        """Takes the data that the trainer holds, from which the run's length may follow."""
+        self.training_data = data
+        vars(self).pop("length", None)
 
     def use_python(self, python: str) -> None:
         """Makes this the Python of `train.easyrec`."""

@@ -146,6 +146,7 @@ class Space:
         changes: list[Change] = []
         for key, field in self.fields.items():
             changes += field.changes(settings[key])
+        changes += self._changes_of_length(settings)
         steps = self.steps_of(settings)
         for block in self.blocks:
             changes += block.changes(block.own(settings), steps)
@@ -161,9 +162,15 @@ class Space:
 
     def steps_of(self, settings: Mapping[str, Value]) -> int:
         """The length of a trial. Where epochs bound a run, they and the batch size decide it."""
+        if self.length.data and self.batch_size_of(settings):
+            return self.length.data.rescaled(self.steps, self.batch_size_of(settings))
         batch_size = self._count_at(self._batch_size_address, settings, self.length.batch_size)
         epochs = self._count_at(self._epochs_address, settings, self.length.epochs)
         return self.length.steps_with(batch_size, epochs)
+
+    def batch_size_of(self, settings: Mapping[str, Value]) -> int:
+        """The batch size for a trainer that holds the rows, or 0 where that is not searched."""
+        return int(settings.get(fields.BATCH_SIZE, 0)) if self._trainer_holds_rows else 0
 
     def share_of_usual_length(self, settings: Mapping[str, Value]) -> float:
         """The least share of the baseline's length that a trial with these settings may have."""
@@ -178,6 +185,19 @@ class Space:
             elif _LENGTHENS_RUN.search(name):
                 share *= min(value / usual, 1.0)
         return share
+
+    @property
+    def _trainer_holds_rows(self) -> bool:
+        spec = self.file.spec
+        return spec.train is not None and spec.train.can.holds_rows and not spec.times_steps
+
+    def _changes_of_length(self, settings: Mapping[str, Value]) -> list[Change]:
+        """Fits the config's own number of steps to a batch size, so that it sees the same rows."""
+        data, address = self.length.data, self.base.steps_address
+        max_steps, batch_size = self.length.max_steps, self.batch_size_of(settings)
+        if not (data and address and max_steps and batch_size) or batch_size == data.batch_size:
+            return []
+        return [Change(address, str(data.rescaled(max_steps, batch_size)))]
 
     def _count_at(self, address: Address | None, settings: Mapping[str, Value], usual: int) -> int:
         """A trial's value of a field that decides its length, or `usual` if it is not searched."""
@@ -237,6 +257,10 @@ class Space:
 
     def _add_field(self, key: str) -> None:
         """Adds a key of `search` that no block has used, as the path of another field."""
+        if key == fields.BATCH_SIZE and self._trainer_holds_rows:
+            entry = self.file.spec.search[key]
+            self.fields[key] = fields.batch_size_field(entry, self.base, self.length.data)
+            return
         if not self._may_be_path(key):
             raise self._unknown_key(key)
         train = self.file.spec.train

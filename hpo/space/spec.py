@@ -290,6 +290,7 @@ class Spec(Keys):
     train: Train | None = None
     metric: Annotated[Metric, BeforeValidator(_as_metric)] = Metric.model_validate({})
     steps: Steps | None = None
+    epochs: Steps | None = None
     proxy_steps: Steps | None = None
     trials: PositiveInt = 60
     timeout: PositiveFloat | None = None
@@ -319,6 +320,12 @@ class Spec(Keys):
         if any(_times_steps(keys.get("schema"), row.capabilities) for row in rows):
             return _STEP_TIME_DEFAULTS | keys
         return keys
+
+    @model_validator(mode="after")
+    def _has_one_length(self) -> Self:
+        if self.steps and self.epochs:
+            raise ValueError("steps and epochs both give the run's length. Keep one of them")
+        return self
 
     @model_validator(mode="after")
     def _fits_trainer(self) -> Self:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
+from hpo.config.length import TrainingData
 from hpo.job import Job, Outcome, Report
 from hpo.trainers.secrets import Masker
 
@@ -88,6 +89,8 @@ class TrainerInfo:
         has_unusable_gpu: Whether it trains on the CPU although the machine has a GPU.
         optimizer: The optimizer that the user's model was compiled with, as Keras serializes it.
         real_trainer: What it has learned from the user's own trainer.
+        data: The training data that it has read on starting.
+        trains_one_at_a_time: Whether its jobs cannot be threads after all.
     """
 
     identity: dict[str, str]
@@ -98,6 +101,8 @@ class TrainerInfo:
     has_unusable_gpu: bool = False
     optimizer: dict[str, Any] | None = None
     real_trainer: RealTrainerInfo | None = None
+    data: TrainingData | None = None
+    trains_one_at_a_time: bool = False
 
 
 @dataclass
@@ -124,13 +129,17 @@ class Trainer(ABC):
 
     @abstractmethod
     def run(self, jobs: Sequence[Job], report: Report) -> list[Outcome]:
-        """Trains at most `TrainerInfo.stack` jobs, which share their seed, steps and update rules.
+        """Trains at most `TrainerInfo.stack` jobs, which share their batches and update rules.
 
         Divergence and a crash of the user's code are outcomes. An exception ends the study.
         """
 
     def embeddings(self) -> bool | None:
         """Whether the model has embeddings, where that is known before the trainer starts."""
+        return None
+
+    def training_data(self) -> TrainingData | None:
+        """The training data that it holds, where that is known before the trainer starts."""
         return None
 
     def stand_in(self) -> str | None:

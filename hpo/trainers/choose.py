@@ -3,10 +3,13 @@
 import pkgutil
 
 from hpo import dialects
+from hpo.config import blocks
+from hpo.config.length import TrainingData
 from hpo.errors import InputError
 from hpo.optim import from_keras
 from hpo.optim.rescale import says_its_length, shortened
 from hpo.readings.tracker import Goal
+from hpo.space.fields import BATCH_SIZE
 from hpo.space.file import SpaceFile
 from hpo.space.spec import Train
 from hpo.trainers.base import Cache, Request, Say, Trainer, TrainerClass, TrainerInfo
@@ -35,7 +38,10 @@ def trainer_of(file: SpaceFile, seed: int, say: Say, cache: Cache | None = None)
     _require_shorter_runs_possible(file, train)
     _require_known_maths(file, train)
     trainer_class: TrainerClass = pkgutil.resolve_name(train.row.trainer)
-    return trainer_class.from_request(Request(file, train, goal_of(file), seed, say, cache))
+    trainer = trainer_class.from_request(Request(file, train, goal_of(file), seed, say, cache))
+    if data := trainer.training_data():
+        _use_training_data(data, file, say)
+    return trainer
 
 
 class FellBack(Exception):
@@ -52,6 +58,8 @@ def learn_from(info: TrainerInfo, file: SpaceFile, say: Say) -> None:
         with file.at("train", train_of(file).key):
             file.use_default_config(from_keras.config_text(info.optimizer, file.schema.name))
         say("The baseline is the optimizer that the model is compiled with.")
+    if info.data:
+        _use_training_data(info.data, file, say)
     real = info.real_trainer
     if real is None:
         return
@@ -65,6 +73,15 @@ def learn_from(info: TrainerInfo, file: SpaceFile, say: Say) -> None:
     if real.steps:
         file.use_steps(real.steps)
     say(f"The engine replays the model of {real.release}, with the same loss and gradients.")
+
+
+def _use_training_data(data: TrainingData, file: SpaceFile, say: Say) -> None:
+    file.use_training_data(data)
+    if BATCH_SIZE in file.spec.search and blocks.batch_size_address(file.config.tree) is None:
+        say(
+            "The config has no batch size, so the diff will not show the winner's. "
+            "Its schedule suits that size only: set it in your own code."
+        )
 
 
 def _require_shorter_runs_possible(file: SpaceFile, train: Train) -> None:

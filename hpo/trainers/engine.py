@@ -1,6 +1,7 @@
 """Trainers that use the compiled engine: for the user's Keras model, and for a table."""
 
 import contextlib
+import dataclasses
 import functools
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hpo import machine, metrics, usercode
+from hpo.config.length import TrainingData
 from hpo.data.encoded import Encoded
 from hpo.errors import InputError, RunError, suggest
 from hpo.job import Job, Outcome, Report
@@ -16,7 +18,9 @@ from hpo.trainers.base import Request, Say, Trainer, TrainerInfo
 from hpo.workload import Workload
 
 if TYPE_CHECKING:
+    from hpo.engine.fit import FitEngine
     from hpo.engine.scoring import Metric
+    from hpo.engine.training import Engine
 
 GPU_STACK = 32
 """How many trials are stacked on a GPU, unless the space file says."""
@@ -56,9 +60,9 @@ class EngineTrainer(Trainer):
     def workload(self) -> tuple[Workload, Metric]:
         """Loads the model and its data, and gives the metric as the engine takes it."""
 
-    def metric_functions(self) -> dict[str, metrics.MetricFunction]:
-        """The metrics that are computed from all predictions, where the model is a built-in one."""
-        return {}
+    @abstractmethod
+    def _new_engine(self, workload: Workload, metric: Metric) -> Engine | FitEngine:
+        """Makes what trains the workload."""
 
     def blaming(self) -> contextlib.AbstractContextManager[None]:
         """A context in which an exception is a fault in the user's code, if any of theirs runs."""
@@ -69,14 +73,12 @@ class EngineTrainer(Trainer):
         return None
 
     def start(self, say: Say) -> TrainerInfo:
-        from hpo.engine.training import Engine
-
         # Each thread would say the same thing.
         self._say = functools.cache(say)
         gpu = prepare_device(say)
         workload, metric = self.workload()
         with self.blaming():
-            self._engine = Engine(workload, metric, self.seed, self._say, self.metric_functions())
+            self._engine = self._new_engine(workload, metric)
         self._stack_size = self.stack or (GPU_STACK if gpu else 1)
         optimizer = self.baseline_optimizer(self._engine.network.optimizer)
         return info_of(self._engine, gpu, self._stack_size, optimizer)
@@ -121,10 +123,16 @@ class KerasTrainer(EngineTrainer):
     Attributes:
         reference: The `file.py:function` that gives a `Workload`.
         reads_optimizer: Whether the baseline is the optimizer that the model is compiled with.
+        schema: The name of the config's schema.
+        sign: 1 where a lower metric is better, and -1 where a higher one is.
+        length: What the space file says in place of the workload's `epochs`, as its arguments.
     """
 
     reference: str
     reads_optimizer: bool
+    schema: str
+    sign: int
+    length: dict[str, Any]
 
     needs_trial_step = True
 
@@ -139,10 +147,24 @@ class KerasTrainer(EngineTrainer):
                 f"{file.spec.config} is an EasyRec config, so the model trains with EasyRec's "
                 "maths, not with Keras's."
             )
-        reads_optimizer = file.config_path is None
+        gives_length = file.spec.steps or file.spec.epochs
         return cls(
-            file.folder, metric, request.seed, request.train.stack, reference, reads_optimizer
+            folder=file.folder,
+            metric=metric,
+            seed=request.seed,
+            stack=request.train.stack,
+            reference=reference,
+            reads_optimizer=file.config_path is None,
+            schema=file.config.dialect.name,
+            sign=request.goal.sign,
+            length={"epochs": file.spec.epochs} if gives_length else {},
         )
+
+    def start(self, say: Say) -> TrainerInfo:
+        info = dataclasses.replace(super().start(say), data=self._training_data)
+        if self._is_under_fit:
+            return dataclasses.replace(info, stack=1, trains_one_at_a_time=True)
+        return info
 
     def workload(self) -> tuple[Workload, Metric]:
         import keras
@@ -156,7 +178,40 @@ class KerasTrainer(EngineTrainer):
                 "Make it return an hpo.Workload."
             )
         name = self.metric.removeprefix("val_")
-        return workload, None if name == "loss" else name
+        return dataclasses.replace(workload, **self.length), None if name == "loss" else name
+
+    def _new_engine(self, workload: Workload, metric: Metric) -> Engine | FitEngine:
+        """The compiled engine, unless the workload has something that only `fit` would run."""
+        from hpo.engine.callbacks import Callbacks
+        from hpo.engine.feed import feed_of
+        from hpo.engine.fit import FitEngine
+        from hpo.engine.network import HasOwnTrainStep
+        from hpo.engine.training import Engine
+
+        assert not callable(metric)
+        callbacks = Callbacks(workload.callbacks, self._say)
+        feed = feed_of(workload)
+        self._training_data = feed.training_data()
+        self._is_under_fit = False
+        reason = f"the compiled loop cannot run {callbacks.names}"
+        if not callbacks.names:
+            try:
+                return Engine(workload, metric, self.seed, self._say, feed=feed)
+            except HasOwnTrainStep as error:
+                reason = str(error)
+        self._is_under_fit = True
+        self._say(f"Trials train under Keras's fit, which is slower, since {reason}.")
+        return FitEngine(
+            workload,
+            feed,
+            callbacks,
+            metric=metric,
+            sign=self.sign,
+            seed=self.seed,
+            schema=self.schema,
+            code=usercode.local_source(self.reference, self.folder),
+            say=self._say,
+        )
 
     def blaming(self) -> contextlib.AbstractContextManager[None]:
         return _faults_of(self.reference, self.folder)
@@ -177,6 +232,7 @@ class TableTrainer(EngineTrainer):
         data: The encoded rows.
         model: The name of the built-in model. It and the next three are keys under `train`.
         replaces_own_model: Whether the config defines a model of its own, which is not trained.
+        epochs: The space file's, or 0.
     """
 
     data: Encoded
@@ -185,6 +241,7 @@ class TableTrainer(EngineTrainer):
     embedding_dim: int
     batch_size: int
     replaces_own_model: bool
+    epochs: int = 0
 
     @classmethod
     def _for_metric(cls, metric: str, request: Request) -> TableTrainer:
@@ -216,6 +273,7 @@ class TableTrainer(EngineTrainer):
             embedding_dim=train.embedding_dim,
             batch_size=train.batch_size or batch_size,
             replaces_own_model=config.model_class is not None,
+            epochs=file.spec.epochs or 0,
         )
 
     def workload(self) -> tuple[Workload, Metric]:
@@ -227,8 +285,15 @@ class TableTrainer(EngineTrainer):
         )
         return workload, self._metrics[self.metric]
 
-    def metric_functions(self) -> dict[str, metrics.MetricFunction]:
-        return {name: function for name, function in self._metrics.items() if function}
+    def _new_engine(self, workload: Workload, metric: Metric) -> Engine:
+        from hpo.engine.training import Engine
+
+        functions = {name: function for name, function in self._metrics.items() if function}
+        return Engine(workload, metric, self.seed, self._say, functions)
+
+    def training_data(self) -> TrainingData:
+        _, labels = self.data.train
+        return TrainingData(self.batch_size, rows=len(labels), epochs=self.epochs)
 
     @functools.cached_property
     def _metrics(self) -> dict[str, metrics.MetricFunction | None]:

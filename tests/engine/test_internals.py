@@ -28,11 +28,22 @@ def optimizer():
     return sgd
 
 
+def compiled():
+    made = model()
+    made.compile("sgd", "mse", metrics=["mae"])
+    return made
+
+
 # For each private attribute: what has it, and the first parameters of a method.
 ATTRIBUTES = {
     "_flatten_layers": (model, []),
     "_compute_loss": (model, ["x", "y", "y_pred", "sample_weight", "training"]),
     "_symbolic_build": (model, ["iterator", "data_batch"]),
+    "_compile_loss": (compiled, None),
+    "_compile_metrics": (compiled, None),
+    "_user_loss_weights": (lambda: compiled()._compile_loss, None),
+    "_user_metrics": (lambda: compiled()._compile_metrics, None),
+    "_user_weighted_metrics": (lambda: compiled()._compile_metrics, None),
     "_learning_rate": (optimizer, None),
     "_exclude_from_weight_decay": (optimizer, None),
     "_exclude_from_weight_decay_pattern": (optimizer, None),

@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers, ops
-from keras_jobs import RNG, SGD, X, Y, job, linear
+from keras_jobs import RNG, SGD, X, Y, job, linear, rows_of
 from support import block, cli
 
 import hpo
 from hpo.engine.backend import backend
-from hpo.engine.batches import joined
 from hpo.engine.compiled import described
 from hpo.engine.training import Engine
 from hpo.job import Job
@@ -24,10 +23,6 @@ from hpo.optim.lowering import plan_of
 def train(workload, *jobs, metric=None):
     trainer = Engine(workload, metric, 0, print)
     return trainer, trainer.train(jobs or [job()], lambda *_: None)
-
-
-def rows_of(segments):
-    return joined([batch for segment in segments for batch in segment.batches()])
 
 
 @pytest.fixture

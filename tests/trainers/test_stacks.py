@@ -25,7 +25,7 @@ def trainer(write, monkeypatch):
                 raise error
             return [Outcome("complete", job) for job in jobs]
 
-        made = KerasTrainer(Path.cwd(), "loss", 0, None, "model.py:make", False)
+        made = KerasTrainer(Path.cwd(), "loss", 0, None, "model.py:make", False, "keras", 1, {})
         made.sizes, made.said = [], []
         vars(made).update(
             _engine=SimpleNamespace(train=train), _stack_size=8, _say=made.said.append
