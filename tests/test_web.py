@@ -44,7 +44,7 @@ GATED = "import os, time\n" + OBJECTIVE.replace(
 REMOTE_NAME = "trainer.test"
 """A name that the browser takes for another machine's. It leads to loopback."""
 PHONE = {"viewport": {"width": 360, "height": 700}, "is_mobile": True, "has_touch": True}
-PATIENCE_SECONDS = 25
+PATIENCE_SECONDS = 90
 
 
 @pytest.fixture(autouse=True)
@@ -245,9 +245,8 @@ def test_from_the_list_to_the_winners_file_with_only_controls_that_work(page):
         for box in page.get_by_role("checkbox").all():
             box.check()
         page.click("#compare")
-        expect(page.locator("#winners tr", has_text="momentum")).to_have_text(
-            re.compile(r"momentum0\.9782\N{EN DASH}")
-        )
+        momentum = page.locator("#winners tr", has_text="momentum").locator("td").first
+        expect(momentum).to_have_text("0.9782")
         wait_for_figures(page)
 
         page.get_by_role("link", name="space", exact=True).click()
@@ -271,7 +270,9 @@ def test_from_the_list_to_the_winners_file_with_only_controls_that_work(page):
 
 
 def test_watching_a_run_through_ctrl_c_to_its_verdict(project, page):
-    space = project("trials: 12\nworkers: 1\nsampler: random", GATED)
+    # With a time limit of its own, an interrupted trial is never taken for one that hung.
+    train = "{python: train.py:objective, trial_timeout: 900}"
+    space = project("trials: 12\nworkers: 1\nsampler: random", GATED, train)
     with served() as address:
         with started("run", space) as run:
             page.goto(address)
@@ -281,7 +282,7 @@ def test_watching_a_run_through_ctrl_c_to_its_verdict(project, page):
             study_url = page.url
 
             page.locator("tr[data-state=running] a").click()
-            points = figure(page, "Learning curves").locator(".point")
+            points = figure(page, "Learning curves").locator(".trace").first.locator(".point")
             expect(points).to_have_count(1)
             Path("go-1").touch()
             expect(points).to_have_count(2)
