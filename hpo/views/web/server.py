@@ -3,6 +3,7 @@
 import logging
 import secrets
 import socket
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -43,4 +44,6 @@ class Server:
         # Waitress warns whenever a request has to wait for a thread, which is no news to a user.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         app = application(list_folders, self._token, first_folder)
+        # A large study takes a second to read, which can pass while its user opens a browser.
+        threading.Thread(target=app.config["CATALOG"].entries, daemon=True).start()
         create_wsgi_server(app, sockets=[self._socket]).run()
