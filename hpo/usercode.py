@@ -3,6 +3,7 @@
 import importlib.util
 import inspect
 import sys
+import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
@@ -57,12 +58,14 @@ def local_source(reference: str, folder: Path) -> str:
     """The source of the user's file, and of the modules that have been imported from beside it."""
     file, _ = split(reference, folder)
     homes = (file.parent, folder.resolve())
+    standard_library = sysconfig.get_path("stdlib")
     paths = {file}
     for name, module in list(sys.modules.items()):
         # Asking a lazy module for an attribute could import it.
         path = Path(inspect.getattr_static(module, "__file__", None) or "")
         is_local = any(path.is_relative_to(home) for home in homes)
-        is_library = "site-packages" in path.parts or name.partition(".")[0] == "hpo"
+        is_installed = "site-packages" in path.parts or path.is_relative_to(standard_library)
+        is_library = is_installed or name.partition(".")[0] == "hpo"
         if is_local and path.suffix == ".py" and not is_library:
             paths.add(path)
     return "\n".join(path.read_text(errors="replace") for path in sorted(paths))

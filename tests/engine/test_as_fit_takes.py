@@ -78,7 +78,7 @@ def test_an_endless_generator():
 
 
 def first_column(given, seed, steps):
-    return rows_of(given.segments(seed, (steps,)))[0].numpy()[:, 0].tolist()
+    return np.asarray(rows_of(given.segments(seed, (steps,)))[0])[:, 0].tolist()
 
 
 @pytest.mark.parametrize("batch_size", [7, 16, 50, 128])
