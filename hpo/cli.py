@@ -220,7 +220,7 @@ def export(
     ] = None,
     format: Annotated[
         Literal["text", "python", "json"],
-        Option(help="For keras, keras_v2 and zoo: the optimizer, to paste."),
+        Option(help="For keras, keras_v2, zoo and torch: the optimizer, to paste."),
     ] = "text",
     studies: StudiesOption = Path("studies"),
 ) -> None:

@@ -130,7 +130,7 @@ def test_only_training_imports_tensorflow(study, arguments):
         (["run", "space.yaml", "--timeout", "-1"], "timeout: it should be greater than 0"),
         (["check", "pipeline.config", "--sample", "2"], "--sample needs a space file"),
         (["show", "spase"], "Did you mean space"),
-        (["export", "space", "--format", "python"], "is for keras, keras_v2 and zoo"),
+        (["export", "space", "--format", "python"], "is for keras, keras_v2"),
     ],
 )
 def test_mistakes_exit_with_2(study, arguments, message):

@@ -22,7 +22,9 @@ _DECADES_BELOW_PEAK = 1.5
 """How far down the lowest schedule is followed. Many end at 0, which no such axis can show."""
 
 _RATE_TITLE = "Learning rate"
+_RATE_NOTE = "Over a full run, as each config defines it."
 _CURVES_TITLE = "Learning curves"
+_CURVES_NOTE = "A dot is the result. Earlier points may be scored on fewer rows."
 
 
 def figures_of(view: StudyView, trials: Sequence[TrialView]) -> list[Figure]:
@@ -68,6 +70,7 @@ def _learning_curves(view: StudyView, trials: Sequence[TrialView]) -> Figure:
             continue
         steps = [abs(step) for step, _ in curve]
         values = [value for _, value in curve]
+        # A trial with no result gets its dot at the end, so that even one point is seen.
         marked = values[-1] if trial.value is None else trial.value
         sizes = [7 if value == marked else 0 for value in values]
         dots = {"mode": "lines+markers", "marker": {"size": sizes, "line": {"width": 0}}}
@@ -78,7 +81,7 @@ def _learning_curves(view: StudyView, trials: Sequence[TrialView]) -> Figure:
         "yaxis": metric_axis(view.metric),
         "showlegend": True,
     }
-    return Figure(_CURVES_TITLE, lines, layout)
+    return Figure(_CURVES_TITLE, lines, layout, note=_CURVES_NOTE)
 
 
 def _schedules(view: StudyView, trials: Sequence[TrialView]) -> list[Figure]:
@@ -105,7 +108,7 @@ def _schedules(view: StudyView, trials: Sequence[TrialView]) -> list[Figure]:
             peaks.append(max(rates))
         title = f"{_RATE_TITLE} of {path}" if len(view.block_paths) > 1 else _RATE_TITLE
         layout = {"xaxis": axis("step"), "yaxis": _rate_axis(peaks), "showlegend": True}
-        figures.append(Figure(title, lines, layout))
+        figures.append(Figure(title, lines, layout, note=_RATE_NOTE))
     return figures
 
 
