@@ -47,6 +47,9 @@ def objective(trial):
 
 IS_OPEN = "() => document.querySelector('.scatterlayer .trace')"
 """A page counts as open once its first chart is drawn. Its text is all there by then."""
+OPEN_THE_STUDY_ONCE_LISTED = """
+() => document.addEventListener("page-updated", () => document.querySelector("tbody a")?.click())
+"""
 IS_DRAWN = "() => !document.querySelector('.plot:not(:has(.cartesianlayer))')"
 
 
@@ -93,11 +96,14 @@ def time_page(browser: Browser, name: str, url: str) -> str:
         page = context.new_page()
         began = time.monotonic()
         page.goto(url, wait_until="commit")
+        page.wait_for_selector(".verdict")
+        readable = time.monotonic() - began
         page.wait_for_function(IS_OPEN)
         opened = time.monotonic() - began
         page.wait_for_function(IS_DRAWN)
         drawn = time.monotonic() - began
-        figures = {"open_seconds": round(opened, 2), "all_charts_seconds": round(drawn, 2)}
+        seconds = {"verdict": readable, "open": opened, "all_charts": drawn}
+        figures = {f"{moment}_seconds": round(value, 2) for moment, value in seconds.items()}
         print(json.dumps({"page": name, **figures, "meets_target": opened <= TARGET_SECONDS}))
         return page.url
 
@@ -122,10 +128,9 @@ def time_watching(browser: Browser, folder: Path) -> None:
         with served(folder / f"watched-{pair}") as address, browser.new_context() as context:
             page = context.new_page()
             page.goto(address)
-            # The page of the study is opened as soon as the list shows it.
-            page.evaluate("setInterval(() => document.querySelector('tbody a')?.click(), 200)")
+            page.evaluate(OPEN_THE_STUDY_ONCE_LISTED)
             watched.append(run(folder, f"watched-{pair}"))
-            assert page.url.endswith("/space")
+            page.wait_for_selector("#trials tr")
     for name, seconds in (("alone", alone), ("watched", watched)):
         print(json.dumps({"run": name, "median_seconds": round(statistics.median(seconds), 2)}))
 
