@@ -140,6 +140,10 @@ def run(
     require: Annotated[
         Literal["improved"] | None, Option(help="Exit with 3 on any other verdict.")
     ] = None,
+    start_from: Annotated[
+        list[Path] | None,
+        Option(metavar="STUDY_OR_CONFIG", help="A study to learn from, or a config to try first."),
+    ] = None,
     python: PythonOption = None,
     studies: StudiesOption = Path("studies"),
 ) -> None:
@@ -158,6 +162,7 @@ def run(
             studies=studies,
             ray=ray,
             python=python,
+            start_from=start_from,
         )
     except KeyboardInterrupt:
         _print_note("Interrupted. Finished trials are kept: run again to go on.")

@@ -71,12 +71,44 @@ def test_the_examples_run(write, page):
             run_block(language, text)
 
 
-def test_the_tutorial_ends_with_a_merged_diff(write, monkeypatch):
-    monkeypatch.setenv("OPT_HPO", str(ROOT))
+@pytest.fixture
+def git_user(monkeypatch):
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
     for role in ("AUTHOR", "COMMITTER"):
         monkeypatch.setenv(f"GIT_{role}_NAME", "A Reader")
         monkeypatch.setenv(f"GIT_{role}_EMAIL", "reader@example.com")
+
+
+def test_the_scheduled_job_asks_for_one_review_for_each_real_gain(write, git_user):
+    _, space_file = code_blocks(README, "yaml")[0]
+    write("space.yaml", space_file.replace("trials: 20", "trials: 10"))
+    write("pipeline.config", PIPELINE)
+    write("train.py", TRAINER + "open('data.csv').read()")
+    write(".gitignore", "studies\nverdict.txt\ndata.csv\nremote.git")
+    write("data.csv", "the first week")
+    [(_, script)] = code_blocks(ROOT / "docs/retuning.md", "bash")
+    write("retune.sh", script)
+    run_block("sh", "git init -qb main; git add .; git commit -qm Start")
+    run_block("sh", "git init -q --bare remote.git; git remote add origin remote.git")
+
+    def branches_after_the_job():
+        printed = run_block("sh", "bash retune.sh")
+        return printed, re.findall(r"retune-\w+", run_block("sh", "git ls-remote origin"))
+
+    _, [branch] = branches_after_the_job()
+    assert "improved: trial" in run_block("sh", f"git log -1 {branch}")
+    assert run_block("sh", f"git diff --name-only main {branch}") == "pipeline.config\n"
+    assert Path("pipeline.config").read_text() == PIPELINE
+    assert branches_after_the_job()[1] == [branch]
+
+    write("train.py", "print('auc = 0.9')")
+    write("data.csv", "the second week")
+    printed, branches = branches_after_the_job()
+    assert ("Nothing beats the config" in printed, branches) == (True, [branch])
+
+
+def test_the_tutorial_ends_with_a_merged_diff(write, monkeypatch, git_user):
+    monkeypatch.setenv("OPT_HPO", str(ROOT))
     printed = []
     for language, text in code_blocks(TUTORIAL, "sh|yaml"):
         if language == "yaml":

@@ -287,13 +287,20 @@ class StudyView:
     def curve_of(self, trial: TrialView) -> Curve:
         """A trial's learning curve: so far while it runs, and else leading to its value.
 
-        A trainer may score the curve on fewer rows than the result, or stop reporting before the
-        end. The result is then the curve's last point. A metric that is the best of a run is on
-        the curve already.
+        The engine scores a curve on fewer rows than the result, which may be easier or harder than
+        the rest. Its curves are shifted by that difference, as measured at their end. Any other
+        trainer may stop reporting before the end, and the result is then the curve's last point. A
+        metric that is the best of a run is on the curve already.
         """
         if trial.state is None:
-            return list(self.status.curves.get(str(trial.number), ()))
-        curve = list(trial.curve)
+            curve = list(self.status.curves.get(str(trial.number), ()))
+        else:
+            curve = list(trial.curve)
+        measured = self.baseline if trial.value is None else trial
+        is_from_engine = bool(self.reproduction.device)
+        if is_from_engine and measured and measured.value is not None and measured.curve:
+            _, last_point = measured.curve[-1]
+            return [(step, measured.value + (point - last_point)) for step, point in curve]
         if not curve or trial.value is None or any(value == trial.value for _, value in curve):
             return curve
         last_step, _ = curve[-1]

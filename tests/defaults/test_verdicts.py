@@ -1,6 +1,7 @@
 """`improved` is said only of a real gain, whatever happens to the runs."""
 
 import json
+import re
 import signal
 import subprocess
 import time
@@ -36,6 +37,18 @@ def test_a_gain_that_repeats_exactly_is_confirmed(study):
     )
     best = (found.folder / "best.config").read_text()
     assert best == study.config.replace("0.0001", str(found.rate))
+
+
+def test_the_verdict_says_which_other_metric_got_worse(study):
+    others = "val_recall = {0.5 + 5 * miss:.4f} val_mae = {0.2 + miss:.4f}"
+    found = study(f'print(f"val_auc = {{0.9 - miss:.4f}} {others}")', trials=10)
+    assert "What mattered: learning_rate (100%)." in found.printed
+    assert re.search(r"Other metrics: \w*recall 0.71\d+ -> 0.5\d*, \w*mae 0.24", found.printed)
+    assert re.search(r"Clearly worse than with your config: \w*recall\.\n", found.printed)
+    assert [each["is_worse"] for each in found.summary["confirmation"]["other_metrics"]] == [
+        True,
+        False,
+    ]
 
 
 def test_equal_runs_prove_nothing_about_a_setting_that_neighbours_cannot_move(study):

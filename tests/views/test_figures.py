@@ -1,6 +1,7 @@
 """What the figures and the result files hold."""
 
 import csv
+import dataclasses
 import io
 import json
 
@@ -62,6 +63,15 @@ def test_a_stored_curve_leads_to_the_value_in_the_table(curve, shown):
     (line,) = drawn(store)["Learning curves"].traces
     assert (line["x"], line["y"]) == shown
     assert [y for y, size in zip(line["y"], line["marker"]["size"], strict=True) if size] == [1.0]
+
+
+def test_the_engines_curves_are_shifted_to_end_at_the_value():
+    store = new_store()
+    store.update(dataclasses.replace(store.setup, device="CPU"))
+    add_trial(store, Outcome("complete", 1.5, [(50, 2.0), (100, 1.0)]))
+    add_trial(store, Outcome("stopped", curve=[(50, 3.0)]))
+    view = view_of(store)
+    assert [view.curve_of(trial) for trial in view.trials] == [[(50, 2.5), (100, 1.5)], [(50, 3.5)]]
 
 
 @pytest.mark.parametrize(("steps", "axis"), [((10, 20), "step"), ((-1, -2), "report")])

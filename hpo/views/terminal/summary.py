@@ -1,8 +1,10 @@
 """A study in words: the verdict, the summary that closes a run, and the table of trials."""
 
+from collections.abc import Sequence
+
 from rich.text import Text
 
-from hpo.search.records import Comparison
+from hpo.search.records import Comparison, OtherMetric
 from hpo.study.view import RealFigures, SettingValue, StudyView, TrialView
 from hpo.views.terminal import words
 
@@ -26,6 +28,7 @@ def verdict(view: StudyView) -> Text:
         if view.verdict == "keep_baseline":
             gain = f"Trial {view.confirmation.trial} was tested, and did not beat it. {gain}"
         lines.append(gain)
+        lines += _other_metrics(view.confirmation.other_metrics)
     if view.real_trainer:
         lines.append(_on_real_trainer(view, view.real_trainer))
     if view.confirmation and view.confirmation.reason:
@@ -51,6 +54,9 @@ def facts(view: StudyView) -> list[str]:
     reasons = [trial.reason for trial in view.finished if trial.reason]
     if reasons and not view.winner:
         lines.append(f"The first to go wrong: {reasons[0].splitlines()[0]}")
+    if view.findings and view.findings.mattered:
+        shares = [f"{name} ({share:.0%})" for name, share in view.findings.mattered.items()]
+        lines.append(f"What mattered: {', '.join(shares)}.")
     for edge in view.edges:
         lines.append(f"On an edge: {edge}. A wider range in search may do better.")
     return lines
@@ -164,6 +170,19 @@ def _gain(metric_name: str, comparison: Comparison) -> str:
         tested_on += " and rows that the search never saw"
     gain = gain_with_interval(comparison)
     return f"{metric_name} {before} -> {after} on {tested_on}: a gain of {gain}."
+
+
+def _other_metrics(metrics: Sequence[OtherMetric]) -> list[str]:
+    """A sentence on the metrics that were not tuned, and one on those that clearly fell."""
+    changes = [
+        f"{metric.name} {words.number(metric.baseline)} -> {words.number(metric.finalist)}"
+        for metric in metrics
+    ]
+    lines = [f"Other metrics: {', '.join(changes)}."] if changes else []
+    worse = [metric.name for metric in metrics if metric.is_worse]
+    if worse:
+        lines.append(f"Clearly worse than with your config: {', '.join(worse)}.")
+    return lines
 
 
 def _cells(view: StudyView, trial: TrialView) -> list[str]:

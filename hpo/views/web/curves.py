@@ -24,7 +24,7 @@ _DECADES_BELOW_PEAK = 1.5
 _RATE_TITLE = "Learning rate"
 _RATE_NOTE = "Over a full run, as each config defines it."
 _CURVES_TITLE = "Learning curves"
-_CURVES_NOTE = "A dot is the result. Earlier points may be scored on fewer rows."
+_CURVES_NOTE = "A dot is the result that the table gives."
 
 
 def figures_of(view: StudyView, trials: Sequence[TrialView]) -> list[Figure]:
