@@ -18,7 +18,7 @@ from sides import CORES, space_file
 from workloads import TASKS, workload
 
 import hpo
-from hpo.execute.process import engine_environment
+from hpo.execute.process import FAST_CONVOLUTIONS, engine_environment
 from hpo.execute.simulation import SimulatedWorkers, simulate
 from hpo.job import Job, Outcome
 from hpo.optim.lowering import plan_of
@@ -26,7 +26,7 @@ from hpo.search.records import winner_number
 from hpo.space.file import SpaceFile
 
 # The back end reads its flags as it is imported.
-os.environ.update(engine_environment(fills_machine=True))
+os.environ.update(engine_environment(fills_machine=True) | FAST_CONVOLUTIONS)
 
 from hpo.engine.backend import backend
 from hpo.engine.scoring import scorer_of

@@ -58,6 +58,8 @@ class Pool:
             self._move_to_cpu()
             info = self._first_ready()
         self._stack = info.stack
+        if info.trains_one_at_a_time:
+            self._threads = 1
         return info
 
     @property

@@ -29,6 +29,8 @@ _XLA_FLAGS_FOR_ONE_CORE = (
     "--xla_cpu_multi_thread_eigen=false",
     "--xla_disable_hlo_passes=cpu-parallel-task-assigner",
 )
+FAST_CONVOLUTIONS = {"TF_ENABLE_ONEDNN_OPTS": "1"}
+"""TensorFlow turns oneDNN on by itself only for some processors."""
 _DEFAULT_ENVIRONMENT = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 """JAX would otherwise take most of a GPU's memory at once, and leave none for a second worker."""
 
@@ -133,6 +135,9 @@ class LocalWorker(WorkerHandle):
         environment = _DEFAULT_ENVIRONMENT | dict(os.environ)
         if self._can.compiles_with_xla:
             environment |= engine_environment(self._fills_machine)
+        # A replay keeps the kernels of the real trainer, which it is checked against.
+        if self._can.compiles_with_xla and not self._can.replays_trainer:
+            environment = FAST_CONVOLUTIONS | environment
         if self._gpu:
             environment["CUDA_VISIBLE_DEVICES"] = self._gpu
         return environment

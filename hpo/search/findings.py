@@ -22,7 +22,7 @@ def mattered(space: Space, winner: Record, finished: Sequence[Record]) -> dict[s
 
     It is empty for a search that has not tried putting any back.
     """
-    if not winner.changes or not any(record.is_simplified for record in finished):
+    if winner.number == 0 or not any(record.is_simplified for record in finished):
         return {}
     shares = putting_back.effects(space, winner.settings, Estimates(space, finished))
     return {name: round(share, 2) for name, share in shares.items() if share >= LEAST_SHARE}

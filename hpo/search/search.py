@@ -174,7 +174,11 @@ class Search:
         elif baseline.value is not None:
             others = others[: others.index(baseline)]
         by_number = {record.number: record for record in (choice.finalist(), *others)}
-        return [record for record in by_number.values() if record.changes]
+        return [
+            record
+            for record in by_number.values()
+            if record.changes or self.space.changes_batch_size(record.settings)
+        ]
 
     def _checking_on_real_trainer(
         self, finish: Finish, history: History, situation: Situation

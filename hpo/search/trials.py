@@ -1,6 +1,7 @@
 """The first phase of a study: which search trial to start next, and when to stop starting them."""
 
 import dataclasses
+import json
 from collections.abc import Sequence
 
 from hpo.search import pacing, stopping
@@ -133,7 +134,7 @@ class TrialPlanner:
         if number == 0:
             return Record(number, self._space.baseline(), changes=[], rates=[])
         for start in self._head_starts:
-            if all(start.changes != record.changes for record in history.records):
+            if not any(self._are_alike(start, record) for record in history.records):
                 return dataclasses.replace(start, number=number)
         if closes and ranked(known, self._spec.metric.sign):
             return self._simplified(known, history)
@@ -141,6 +142,11 @@ class TrialPlanner:
         if settings is None:
             return None
         return Record(number, settings, self._space.changes(settings), rates=[])
+
+    def _are_alike(self, one: Record, other: Record) -> bool:
+        """Whether two trials train the same. Stored changes have lists in place of tuples."""
+        sizes = {self._space.batch_size_of(record.settings) for record in (one, other)}
+        return json.dumps(one.changes) == json.dumps(other.changes) and len(sizes) == 1
 
     def _sampled(self, known: list[Record], history: History) -> Settings | None:
         if self.is_space_exhausted:

@@ -172,6 +172,10 @@ class Space:
         """The batch size for a trainer that holds the rows, or 0 where that is not searched."""
         return int(settings.get(fields.BATCH_SIZE, 0)) if self._trainer_holds_rows else 0
 
+    def changes_batch_size(self, settings: Mapping[str, Value]) -> bool:
+        """Whether a trial differs from the baseline in a batch size that its config cannot say."""
+        return self.batch_size_of(settings) != self.batch_size_of(self.baseline())
+
     def share_of_usual_length(self, settings: Mapping[str, Value]) -> float:
         """The least share of the baseline's length that a trial with these settings may have."""
         share = 1.0

@@ -1,5 +1,6 @@
 """The keys of a space file, as pydantic models. `docs/space.md` says what each one means."""
 
+import re
 import shlex
 from typing import Annotated, Any, Literal, Self
 
@@ -74,6 +75,8 @@ def _as_python(value: Any) -> Any:
 
 
 def _as_validation(value: Any) -> Any:
+    if isinstance(value, str) and re.fullmatch(r"0?\.\d+", value):
+        value = float(value)
     if isinstance(value, dict):
         return Latest.model_validate(value)
     is_share = isinstance(value, float) and 0 < value < 1

@@ -57,7 +57,7 @@ class Trial:
             return
         self._counter.see_step(int(step))
         self._counter.see_value()
-        self._tracker.add(Reading(Series(), self._counter.step, Number(float(value)), ""))
+        self._tracker.add(Reading(Series(), self._counter.step, Number(_as_float(value)), ""))
         if self._tracker.early_end:
             raise _Ended
 
@@ -134,7 +134,7 @@ class FunctionTrainer(Trainer):
             key = self._key_in(returned)
             returned, line = returned[key], f"{key}, of the values that the function returned"
         try:
-            return float(returned), line
+            return _as_float(returned), line
         except TypeError, ValueError:
             raise InputError(f"the function did not return the metric, but {returned!r}") from None
 
@@ -161,7 +161,12 @@ def _records_in(returned: Any) -> Iterator[Record]:
     """The numbers in a dict that the function returned, as one record."""
     if isinstance(returned, Mapping):
         numbers = {name: value for name, value in returned.items() if _is_one_number(value)}
-        yield [Value(str(name), Number(float(value))) for name, value in numbers.items()]
+        yield [Value(str(name), Number(_as_float(value))) for name, value in numbers.items()]
+
+
+def _as_float(value: Any) -> float:
+    """PyTorch warns when `float` is given a tensor that still has its gradient."""
+    return float(value.detach() if hasattr(value, "detach") else value)
 
 
 def _is_one_number(value: Any) -> bool:

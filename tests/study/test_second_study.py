@@ -28,6 +28,8 @@ def test_new_data_starts_from_the_old_winner_but_not_from_its_value(project, wri
     second = run()
     assert settings_of(second, 1) == first.view.winner.settings
     assert min(trial.value for trial in second.view.ranked) > 49
+    resumed = run(trials=5)
+    assert [trial.settings for trial in resumed.view.trials].count(settings_of(second, 1)) == 1
     assert Store(Path("studies/space")).lesson.settings[0] == first.view.winner.settings
 
 

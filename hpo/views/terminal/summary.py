@@ -33,6 +33,9 @@ def verdict(view: StudyView) -> Text:
         lines.append(_on_real_trainer(view, view.real_trainer))
     if view.confirmation and view.confirmation.reason:
         lines.append(f"Why: {view.confirmation.reason}.")
+    if view.winner and not view.winner.is_baseline and "batch_size" in view.winner.settings:
+        size = view.winner.settings["batch_size"]
+        lines.append(f"Train it with batch_size {size}, which its schedule is fitted to.")
     if view.stand_in:
         lines.append(words.stand_in(view.stand_in))
     explanation = words.harmless("\n".join(lines))
