@@ -14,6 +14,7 @@ from hpo.engine.backend import backend
 from hpo.engine.internals import JointOptimizer
 from hpo.engine.tensors import Tensor
 from hpo.engine.update import Hyperparameters, Updater, kind_of
+from hpo.errors import InputError
 from hpo.optim.lowering import plan_of
 from hpo.optim.plan import Plan
 from hpo.optim.schedules import Schedule
@@ -23,9 +24,11 @@ def keras_optimizer(config: Config | Message) -> ConfigOptimizer:
     """An optimizer that does what the config's own trainer does, for a block or a whole config."""
     # A config that cannot train is refused here, where the error can still name its source.
     plan_of(config)
-    if isinstance(config, Config):
-        return ConfigOptimizer(config.text, dialects.of_message(config.message).name)
-    return ConfigOptimizer(text_format.MessageToString(config), dialects.of_message(config).name)
+    dialect = dialects.of_message(config.message if isinstance(config, Config) else config)
+    if not dialect.runs_on_engine:
+        raise InputError(f"Keras cannot train the optimizers of {dialect.name}. Use schema: keras.")
+    text = config.text if isinstance(config, Config) else text_format.MessageToString(config)
+    return ConfigOptimizer(text, dialect.name)
 
 
 class _KerasSchedule(keras.optimizers.schedules.LearningRateSchedule):

@@ -131,3 +131,9 @@ def test_zoos_rules_follow_their_formulas(optimizer):
         else:
             w = w - 0.1 * (m / (np.sqrt(v) + 1e-6) + 0.3 * w)
     np.testing.assert_allclose(variable.numpy(), w, rtol=1e-4)
+
+
+def test_a_config_of_pytorch_is_refused():
+    config = hpo.Config("adam { learning_rate { constant { lr: 0.1 } } }", "torch")
+    with pytest.raises(hpo.InputError, match="Keras cannot train the optimizers of torch"):
+        hpo.keras_optimizer(config)
