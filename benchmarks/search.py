@@ -12,8 +12,10 @@ import functools
 import math
 import statistics
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 from lab import Lab, steps_of
+from sides import CORES
 from workloads import RACE
 
 from hpo.search.head_starts import from_lessons
@@ -29,6 +31,11 @@ BUDGETS = (8, 12, 20, 40)
 COLD_TRIALS = 30
 SHORT_TRIALS = 32
 SHORTENING = 4
+
+
+def for_each_seed(function, **keys):
+    with ThreadPoolExecutor(CORES) as pool:
+        return list(pool.map(functools.partial(function, **keys), SEEDS))
 
 
 def median_loss(lab, winners):
@@ -56,10 +63,10 @@ def plain_tpe(lab, seed):
 def tpe(name):
     """The smallest budget whose winners are as good as TPE's, and its share of TPE's steps."""
     lab = Lab(name, RACE[name].steps // LENGTH_DIVISOR, as_a_command=True)
-    winners, rivals_steps = zip(*(plain_tpe(lab, seed) for seed in SEEDS), strict=True)
+    winners, rivals_steps = zip(*for_each_seed(functools.partial(plain_tpe, lab)), strict=True)
     goal = median_loss(lab, winners)
     for budget in BUDGETS:
-        studies = [lab.study(seed, trials=budget) for seed in SEEDS]
+        studies = for_each_seed(lab.study, trials=budget)
         share = sum(study.steps for study in studies) / sum(rivals_steps)
         runs = [study.journal.confirmation.runs for study in studies]
         loss = loss_of(lab, studies)
@@ -77,7 +84,8 @@ def second(name):
     steps = RACE[name].steps // LENGTH_DIVISOR
     half = len(RACE[name].split()[0][1]) // 2
     earlier_lab = Lab(name, steps // 2, rows=slice(half))
-    journals = [earlier_lab.study(seed + len(SEEDS), trials=COLD_TRIALS).journal for seed in SEEDS]
+    earlier = for_each_seed(lambda seed: earlier_lab.study(seed + len(SEEDS), trials=COLD_TRIALS))
+    journals = [study.journal for study in earlier]
     best_first = [
         [journal.records[winner_number(journal.confirmation)], *journal.ranked()]
         for journal in journals
@@ -86,12 +94,12 @@ def second(name):
     lab = Lab(name, steps)
 
     def loss(trials, earlier_trials=None):
-        studies = []
-        for seed in SEEDS:
+        def study(seed):
             lessons = [Lesson.of(earlier_trials[seed], earlier_lab.steps)] if earlier_trials else []
             head_starts = functools.partial(from_lessons, lessons=lessons)
-            studies.append(lab.study(seed, head_starts, trials=trials))
-        return f"{trials} trials: {loss_of(lab, studies):.4g}"
+            return lab.study(seed, head_starts, trials=trials)
+
+        return f"{trials} trials: {loss_of(lab, for_each_seed(study)):.4g}"
 
     yield f"baseline: {median_loss(lab, [lab.space.base]):.4g}"
     yield f"cold, {loss(COLD_TRIALS)}"

@@ -24,7 +24,8 @@ def objective(trial):
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
 def test_a_function_may_use_multiprocessing(project, method):
     assert (
-        "loss 105 -> 105" in cli("run", project("trials: 1", PARALLEL.format(method=method))).stdout
+        "the baseline had loss 105."
+        in cli("run", project("trials: 1", PARALLEL.format(method=method))).stdout
     )
 
 

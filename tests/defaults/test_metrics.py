@@ -43,4 +43,4 @@ def test_lines_that_clash_stop_the_study_at_the_baseline(study):
 
 def test_of_the_values_that_a_function_returns_the_validation_loss_is_tuned(project):
     objective = "def objective(trial):\n    return {'loss': 0.1, 'val_loss': 0.4}"
-    assert "loss 0.4 -> 0.4" in cli("run", project("trials: 1", objective)).stdout
+    assert "the baseline had loss 0.4." in cli("run", project("trials: 1", objective)).stdout

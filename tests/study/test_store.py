@@ -18,10 +18,10 @@ JOURNAL = FOLDER / "study.log"
 def test_all_that_is_stored_is_read_back():
     store = searched("improved")
     reference = Reference(Selection(1, False, "val", ".", "val loss = 1"), Extent(100, 10, 2, 10))
-    rerun = Outcome("complete", 1.5, groups=[1.0, 2.0], seconds=3.0)
+    rerun = Outcome("complete", 1.5, [(1, 2.0)], groups=[1.0, 2.0], other_metrics={"auc": 0.7})
     store.reference = reference
     store.input_digests = {"rows.csv": "abc"}
-    store.add_rerun("2-seed-5", dataclasses.replace(rerun, curve=[(1, 2.0)]))
+    store.add_rerun("2-seed-5", rerun)
 
     again = Store(FOLDER)
     assert again.setup == SETUP
