@@ -22,7 +22,7 @@ import sides
 from workloads import RACE, TASKS
 
 SEEDS = (0, 1, 2)
-BUDGETS = (8, 12, 20, 40)
+BUDGETS = (8, 15, 30, 60)
 USUAL_RIVALS = ("pruned", "plain")
 OTHER_RIVALS = {"dense": ("expert", "hyperband"), "vocabulary": ("expert", "hyperband")}
 RESULTS = sides.HERE / "results/race.jsonl"
@@ -181,9 +181,9 @@ def rivals(name):
 
 
 def main_rival(judge):
-    """The better of median pruning and none."""
+    """The better of median pruning and none, of those that have all their seeds."""
     usual = [stored(workload=judge.name, side=side) for side in USUAL_RIVALS]
-    return min((runs for runs in usual if runs), key=judge.loss)
+    return min((runs for runs in usual if len(runs) >= len(SEEDS)), key=judge.loss)
 
 
 def ours(name):
