@@ -98,11 +98,11 @@ class Coordinator:
         self._observer, self._seconds_left = observer, seconds_left
         self._running: dict[str, Job] = {}
         self._retries = Retries()
+        self._is_searching = False
 
     def run(self) -> None:
         """Runs the study to its end. Raises `RunError` where it cannot go on."""
-        done = len(self._journal.finished)
-        self._observer.phase("Searching", done, max(self._search.space.file.spec.trials, done))
+        self._announce_search()
         try:
             while self._step():
                 pass
@@ -114,10 +114,14 @@ class Coordinator:
         """Carries out one decision, and says whether there are more."""
         match self._search.decide(self._journal, self._situation()):
             case StartTrial(record, job, is_new):
+                # A search goes on after each check of its short runs.
+                if not self._is_searching:
+                    self._announce_search()
                 if is_new:
                     self._journal.add(record, *params_of(self._search.space, record.settings))
                 self._submit([job])
             case StartReruns(jobs, stage, total, is_test):
+                self._is_searching = False
                 if is_test:
                     self._count_test(is_spent=True)
                 self._observer.phase(stage, total - len(jobs), total)
@@ -137,6 +141,11 @@ class Coordinator:
                     self._observer.say(note)
                 return False
         return True
+
+    def _announce_search(self) -> None:
+        self._is_searching = True
+        done = len(self._journal.finished)
+        self._observer.phase("Searching", done, max(self._search.space.file.spec.trials, done))
 
     def _count_test(self, is_spent: bool) -> None:
         """Notes whether the present test counts against later ones. An interrupted one does too."""

@@ -79,8 +79,9 @@ def _rescaled(settings: Settings, factor: float, space: Space) -> Settings:
     for block in space.blocks:
         own = block.own(settings)
         if not isinstance(block, KnownBlockSpace):
-            for name in filter(blocks.counts_schedule_steps, own):
-                rescaled[block.prefix + name] = round(own[name] * factor)
+            for name, value in own.items():
+                if blocks.counts_schedule_steps(name) and isinstance(value, int):
+                    rescaled[block.prefix + name] = round(value * factor)
             continue
         optimizer = block.dialect.optimizers.get(own.get("optimizer", ""))
         # A decay that is applied apart from the gradient keeps its total over the run.

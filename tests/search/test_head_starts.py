@@ -91,3 +91,10 @@ def test_the_second_study_trains_the_earlier_winner_anew_and_only_once(simulated
     repeats = [each for each in second.journal.records if each.changes == first.winner.changes]
     assert [record.number for record in repeats] == [1]
     assert 0 < abs(repeats[0].value - first.winner.value) < 0.1
+
+
+def test_a_count_of_steps_in_an_unknown_schema_is_scaled_to_the_new_length(simulated):
+    config = "learning_rate: 0.0002 decay_steps: 50 num_steps: 100"
+    space = simulated.study(config=config).space()
+    (start,) = from_lessons(space, [Lesson([{"learning_rate": 0.001, "decay_steps": 10}], 25)])
+    assert start.settings == {"learning_rate": 0.001, "decay_steps": 40}

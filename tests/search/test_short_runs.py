@@ -27,6 +27,7 @@ def test_short_runs_that_agree_go_on_and_take_a_share_of_the_rows(simulated):
     assert [job.steps for job in study.jobs[:12]] == [25] * 8 + [100] * 3 + [25]
     assert {(job.steps, job.row_share) for job in study.jobs} == {(25, 0.25), (100, 1.0)}
     assert (study.verdict, len(study.states)) == ("improved", 48)
+    assert study.listener.phases[1:3] == [("Re-running the best", 0, 3), ("Searching", 8, 48)]
     assert len({job.name for job in study.jobs}) == len(study.jobs)
 
 
