@@ -7,7 +7,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from hpo.search.features import features_of
-from hpo.search.process import Point
+from hpo.search.gaussian_process import Point
 from hpo.search.samplers import Sampler, SettingsKey, key_of
 from hpo.search.starts import starts_of
 from hpo.search.surrogate import Surrogate, modelled

@@ -5,7 +5,6 @@ seem to make no difference put back. The plainest that keeps up with the leader 
 """
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -28,6 +27,8 @@ TOLERATED_SHARE_OF_GAP = 0.25
 TRAILING_SHARE_OF_GAIN = 0.5
 TRAILING_GAPS_OF_NOISE = 4
 """Where only the rate matters, the gaps among good trials are noise, so a run may trail more."""
+CAREFUL_SHARE = 0.5
+"""The share of that allowance which the second, more careful simplification may use up."""
 
 
 def simplified_count(trials: int) -> int:
@@ -65,7 +66,7 @@ class Choice:
         # A value has its luck in it, and an estimate the model's error. Their sum has less of each.
         estimates = self._estimates.losses([record.settings for record in shortlist])
         pairs = zip(shortlist, estimates, strict=True)
-        totals = [self._sign * (record.value or 0) + estimate for record, estimate in pairs]
+        totals = [record.loss(self._sign) + estimate for record, estimate in pairs]
         return shortlist[totals.index(min(totals))]
 
     def finalist(self) -> Record:
@@ -94,7 +95,7 @@ class Choice:
         settings = self.leader.settings
         yield self._plainest(settings, self._estimates, self._allowed_trailing())
         careful = Estimates(self._space, self._searched, is_careful=True)
-        yield self._plainest(settings, careful, self._allowed_trailing() / 2)
+        yield self._plainest(settings, careful, CAREFUL_SHARE * self._allowed_trailing())
         yield self._plainest(settings, careful, self._tolerance())
 
     def plain(self, settings: Settings) -> Settings:
@@ -126,25 +127,26 @@ class Choice:
     def _keeps_up(self, record: Record) -> bool:
         """Whether a simplified trial's own result is near enough to the leader's."""
         (estimate,) = self._estimates.losses([self.leader.settings])
-        pairs = [(self._sign * (record.value or 0), estimate)]
+        pairs = [(record.loss(self._sign), estimate)]
         own, leaders = _on_all_rows(record), _on_all_rows(self.leader)
         if own is not None and leaders is not None:
             pairs.append((self._sign * own, self._sign * leaders))
         return all(loss <= goal + self._allowed_trailing() for loss, goal in pairs)
 
     def _tolerance(self) -> float:
+        """How much estimated loss a shorter diff may cost."""
         usual_gap = self._estimates.usual_gap
         return min(TOLERATED_SHARE_OF_GAIN * self._gain(), TOLERATED_SHARE_OF_GAP * usual_gap)
 
     def _allowed_trailing(self) -> float:
+        """How far one run of a simplified trial may lie behind the leader."""
         gaps = TRAILING_GAPS_OF_NOISE if self._estimates.do_only_rates_matter else 1
         return min(TRAILING_SHARE_OF_GAIN * self._gain(), gaps * self._estimates.usual_gap)
 
     def _gain(self) -> float:
-        baseline = self._finished[0].value
-        if baseline is None:
-            return math.inf
-        return self._sign * (baseline - (self.leader.value or 0))
+        """How far the leader is ahead of the baseline. It is infinite if that diverged."""
+        baseline = self._finished[0]
+        return baseline.loss(self._sign) - self.leader.loss(self._sign)
 
 
 def _on_all_rows(record: Record) -> float | None:

@@ -12,9 +12,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from hpo.search import process, stopping
+from hpo.search import gaussian_process, stopping
 from hpo.search.features import features_of
-from hpo.search.process import Array, Point
+from hpo.search.gaussian_process import Array, Point
 from hpo.search.records import Record
 from hpo.search.surrogate import modelled
 from hpo.space.space import Settings, Space
@@ -32,16 +32,16 @@ class _Fit:
         self, coordinates: Coordinates, points: Sequence[Point], targets: Array, noise: float
     ) -> None:
         self.coordinates = coordinates
-        self._columns = process.Columns(points)
+        self._columns = gaussian_process.Columns(points)
         inputs = self._columns.matrix(points)
-        self._scales = process.fitted_scales(inputs, targets, noise)
+        self._scales = gaussian_process.fitted_scales(inputs, targets, noise)
         self._inputs = inputs * self._scales
-        self._alpha = np.linalg.solve(process.covariance(self._inputs, noise), targets)
-        self.evidence = process.log_evidence(inputs, self._scales, targets, noise)
+        self._alpha = np.linalg.solve(gaussian_process.covariance(self._inputs, noise), targets)
+        self.evidence = gaussian_process.log_evidence(inputs, self._scales, targets, noise)
 
     def targets_of(self, configs: Sequence[Settings]) -> Array:
         inputs = self._columns.matrix([self.coordinates(settings) for settings in configs])
-        return process.similarity(inputs * self._scales, self._inputs) @ self._alpha
+        return gaussian_process.similarity(inputs * self._scales, self._inputs) @ self._alpha
 
 
 class Estimates:
@@ -56,7 +56,7 @@ class Estimates:
         """At least one trial must be complete. Careful estimates never go by the rates alone."""
         losses = stopping.likely_losses(finished, space.file.spec.metric.sign)
         indices = modelled(losses)
-        self._warp = process.Warp(np.asarray(losses)[indices])
+        self._warp = gaussian_process.Warp(np.asarray(losses)[indices])
         self.usual_gap = self._warp.unit
         explanations: list[Coordinates] = [functools.partial(features_of, space)]
         if not is_careful:

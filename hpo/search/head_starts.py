@@ -67,7 +67,7 @@ def _placed(settings: Settings, steps: int, space: Space) -> Settings | None:
     """An earlier trial's settings in this space, or None where it has no such optimizer."""
     if steps and space.steps:
         settings = _rescaled(settings, space.steps / steps, space)
-    point = putting_back.put_back(space, settings, name="")
+    point = putting_back.completed(space, settings)
     choices = [name for name in point if name.endswith("optimizer")]
     fits = all(settings.get(name) == point[name] for name in choices)
     return point if fits and point.keys() & settings.keys() else None

@@ -19,13 +19,19 @@ class Step(NamedTuple):
 
 def put_back(space: Space, settings: Settings, name: str) -> Settings:
     """The same settings with one put back. Another optimizer or schedule may bring its own."""
+    others = {other: value for other, value in settings.items() if other != name}
+    return completed(space, others)
+
+
+def completed(space: Space, settings: Settings) -> Settings:
+    """The closest config to some settings. Those that are left out get the baseline's values."""
     baseline = space.baseline()
 
-    def choose(own_name: str, knob: Knob) -> Value:
-        home = _home(baseline, own_name, knob)
-        if own_name == name or own_name not in settings or settings[own_name] == home:
+    def choose(name: str, knob: Knob) -> Value:
+        home = _home(baseline, name, knob)
+        if name not in settings or settings[name] == home:
             return home
-        return knob.domain.nearest(settings[own_name])
+        return knob.domain.nearest(settings[name])
 
     return space.draw(choose)
 

@@ -1,6 +1,7 @@
 """What the search knows of a study: its trials, what the baseline showed, and its verdict."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
@@ -38,6 +39,10 @@ class Record:
         """Its metric, if it is complete."""
         return self.outcome.value if self.outcome else None
 
+    def loss(self, sign: int) -> float:
+        """Its metric, turned so that lower is better. It is infinite for a trial that has none."""
+        return math.inf if self.value is None else sign * self.value
+
 
 def real_run_name(record: Record) -> str:
     """The name of the run in which the real trainer trains a replayed trial's config."""
@@ -47,7 +52,7 @@ def real_run_name(record: Record) -> str:
 def ranked(records: Iterable[Record], sign: int) -> list[Record]:
     """The complete trials, best first. The earlier of two equals comes first."""
     complete = [record for record in records if record.value is not None]
-    return sorted(complete, key=lambda record: sign * (record.value or 0))
+    return sorted(complete, key=lambda record: record.loss(sign))
 
 
 class Lesson(NamedTuple):

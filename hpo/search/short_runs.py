@@ -52,7 +52,7 @@ def mislead(history: History, sign: int, seed: int) -> bool:
     """Whether the checks have found the short runs' best to be worse in a whole run."""
     whole = whole_trials(history, seed)
     best_in_short = ranked([history.records[record.number] for record in whole], sign)
-    losses = {record.number: _loss(record, sign) for record in whole}
+    losses = {record.number: record.loss(sign) for record in whole}
     best_loss = min(losses.values())
     if not best_in_short or math.isinf(best_loss):
         return True
@@ -68,7 +68,3 @@ def for_whole_runs(spec: Spec, steps: int, short_trials: int) -> Spec:
     trials_left = max(spec.trials - short_trials, 0)
     trials = runs_of_checks + math.ceil(trials_left * spec.proxy_steps / steps)
     return spec.model_copy(update={"proxy_steps": None, "trials": trials})
-
-
-def _loss(record: Record, sign: int) -> float:
-    return math.inf if record.value is None else sign * record.value

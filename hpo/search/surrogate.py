@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from hpo.search import process
-from hpo.search.process import Array, Point
+from hpo.search import gaussian_process
+from hpo.search.gaussian_process import Array, Point
 
 NOISE_VARIANCE = 0.03
 """The noise of a result, where the variance of the process itself is 1."""
@@ -21,13 +21,13 @@ class Surrogate:
 
     def __init__(self, points: Sequence[Point], losses: Array) -> None:
         """Fits the model. The points that come after the last loss are still running."""
-        self._columns = process.Columns(points)
+        self._columns = gaussian_process.Columns(points)
         inputs = self._columns.matrix(points)
-        targets = process.Warp(losses).targets
+        targets = gaussian_process.Warp(losses).targets
         known = len(targets)
-        self._scales = process.fitted_scales(inputs[:known], targets, NOISE_VARIANCE)
+        self._scales = gaussian_process.fitted_scales(inputs[:known], targets, NOISE_VARIANCE)
         self._inputs = inputs * self._scales
-        covariance = process.covariance(self._inputs, NOISE_VARIANCE)
+        covariance = gaussian_process.covariance(self._inputs, NOISE_VARIANCE)
 
         # Running trials are taken to end as predicted, which steers the next ones away from them.
         known_alpha = np.linalg.solve(covariance[:known, :known], targets)
@@ -41,7 +41,9 @@ class Surrogate:
 
     def expected_improvement(self, points: Sequence[Point]) -> Array:
         """How far each point is expected to get below the best loss so far."""
-        similarity = process.similarity(self._columns.matrix(points) * self._scales, self._inputs)
+        similarity = gaussian_process.similarity(
+            self._columns.matrix(points) * self._scales, self._inputs
+        )
         mean = similarity @ self._alpha
         variance = 1 - ((similarity @ self._precision) * similarity).sum(axis=1)
         deviation = np.sqrt(np.maximum(variance, SMALLEST_VARIANCE))

@@ -24,15 +24,17 @@ class Timing:
         proxy_steps = self._spec.proxy_steps
         self._length_ratio = space.steps / proxy_steps if proxy_steps else 1.0
 
-    def allows_one_more_trial(self, history: History, situation: Situation, then: int = 0) -> bool:
-        """Whether one more trial, `then` so many others, and the verdict would end in time."""
+    def allows_one_more_trial(
+        self, history: History, situation: Situation, later_trials: int = 0
+    ) -> bool:
+        """Whether one more trial, so many later ones, and the verdict would all end in time."""
         if situation.seconds_left is None:
             return True
         forecast = self._forecast(history, situation)
         if forecast is None:
             return situation.seconds_left > 0
         trial_seconds = forecast.seconds_for_one_more_trial(len(situation.running))
-        trial_seconds += math.ceil(then / situation.slots) * forecast.trial_seconds
+        trial_seconds += math.ceil(later_trials / situation.slots) * forecast.trial_seconds
         return trial_seconds + self._reserve(history, forecast) < situation.seconds_left
 
     def seconds_for_running_trials(self, history: History, situation: Situation) -> float | None:

@@ -71,9 +71,11 @@ class TrialPlanner:
             return None
         if not interrupted:
             self._end_early_if_time_is_short(number, history, situation)
-        closes = interrupted.is_simplified if interrupted else number >= self._first_simplified()
+        is_simplified = number >= self._first_simplified()
+        if interrupted:
+            is_simplified = interrupted.is_simplified
         known_count = self._count_known_to(number, situation)
-        if closes:
+        if is_simplified:
             known_count = min(number, self._first_simplified())
         known = history.records[:known_count]
         if not all(record.outcome for record in known):
@@ -83,7 +85,7 @@ class TrialPlanner:
             return None
         if interrupted:
             return self._again(interrupted, known, history)
-        record = self._proposed(known, history, closes)
+        record = self._proposed(known, history, is_simplified)
         if record is None:
             return None
         return StartTrial(
@@ -101,7 +103,7 @@ class TrialPlanner:
         count = simplified_count(number)
         if count == 0 or not self._simplifies or number >= self._first_simplified():
             return
-        if not self._timing.allows_one_more_trial(history, situation, then=count):
+        if not self._timing.allows_one_more_trial(history, situation, later_trials=count):
             self._end = min(number + count, self._end)
 
     @staticmethod
@@ -128,7 +130,9 @@ class TrialPlanner:
         time_limit = job.time_limit or self._timing.hang_limit(history)
         return StartTrial(record, dataclasses.replace(job, time_limit=time_limit), is_new=False)
 
-    def _proposed(self, known: list[Record], history: History, closes: bool) -> Record | None:
+    def _proposed(
+        self, known: list[Record], history: History, is_simplified: bool
+    ) -> Record | None:
         """The record of a new trial, or None where no config is left to try."""
         number = len(history.records)
         if number == 0:
@@ -136,7 +140,7 @@ class TrialPlanner:
         for start in self._head_starts:
             if not any(self._are_alike(start, record) for record in history.records):
                 return dataclasses.replace(start, number=number)
-        if closes and ranked(known, self._spec.metric.sign):
+        if is_simplified and ranked(known, self._spec.metric.sign):
             return self._simplified(known, history)
         settings = self._sampled(known, history)
         if settings is None:

@@ -131,11 +131,12 @@ class KnownBlockSpace(BlockSpace):
 
     def _has_shape_of_base(self, settings: Mapping[str, Value]) -> bool:
         """Whether the user's own schedule can stay as it is written, but for its peak."""
-        optimizer, schedule = variant = self.variant(settings)
+        variant = self.variant(settings)
+        _, schedule = variant
         if variant != self.variant(self.baseline) or not self.baseline["learning_rate"]:
             return False
         of_shape = (*shapes.LIMITS, *self.dialect.schedules[schedule].searchable_fields)
-        names = [name for name in self.knobs[optimizer, schedule] if name in of_shape]
+        names = [name for name in self.knobs[variant] if name in of_shape]
         return all(settings[name] == self.baseline.get(name) for name in names)
 
     def check_entries(self) -> None:

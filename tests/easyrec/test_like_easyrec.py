@@ -102,7 +102,9 @@ def test_a_replay_that_differs_from_easyrec_is_refused(started, monkeypatch, fig
         }
 
     monkeypatch.setattr(engine.recording, "arrays", altered)
-    with pytest.raises(NotReplayableError, match=r"differs from EasyRec's by 0\.0"):
+    # A moving mean may be near 0, and its error is then a smaller share of the size that counts.
+    share = r"0\.0" if figure == "state" else r"0\.0[45]"
+    with pytest.raises(NotReplayableError, match=f"differs from EasyRec's by {share}"):
         engine.verify()
 
 

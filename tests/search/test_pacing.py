@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hpo.search import pacing, process, surrogate
+from hpo.search import gaussian_process, pacing, surrogate
 from hpo.search.confirm import Budget
 
 
@@ -47,9 +47,11 @@ def test_the_gradient_of_the_likelihood_matches_finite_differences():
 
     def likelihood(log_scales):
         scaled = inputs * np.exp(log_scales)
-        covariance = process.covariance(scaled, 0.03)
+        covariance = gaussian_process.covariance(scaled, 0.03)
         fit = targets @ np.linalg.solve(covariance, targets)
         return -(fit + np.linalg.slogdet(covariance)[1]) / 2
 
     numeric = [(likelihood(step) - likelihood(-step)) / 2e-5 for step in 1e-5 * np.eye(2)]
-    assert process._likelihood_gradient(inputs, targets, 0.03) == pytest.approx(numeric, rel=1e-4)
+    assert gaussian_process._likelihood_gradient(inputs, targets, 0.03) == pytest.approx(
+        numeric, rel=1e-4
+    )
