@@ -75,7 +75,7 @@ class Lab:
         halves = validation_of(rows, TASKS[self.name].batch_size)
         whole = dataclasses.replace(halves, search=halves.search + halves.holdout, holdout=[])
         engine = copy.copy(self.trainer)
-        engine.scorer = scorer_of(engine.network, whole, None, engine.mode)
+        engine.scorer = scorer_of(engine.network, whole, None, engine.native_mode)
         return engine
 
     def space_with(self, **keys):

@@ -96,14 +96,14 @@ class BaseEngine:
                 self._say("XLA cannot compile this model, so it trains in a slower, plain graph.")
         return self._train_with_fallback(jobs, report)
 
-    def _loop_for(self, plan: Plan, stacked: bool) -> Loop:
-        key = (plan.structure, stacked)
+    def _loop_for(self, plan: Plan, stacked: bool, batch_size: int) -> Loop:
+        key = (plan.structure, stacked, batch_size)
         with self._lock:
             if key not in self._loops:
-                self._loops[key] = self._new_loop(plan, stacked)
+                self._loops[key] = self._new_loop(plan, stacked, batch_size)
             return self._loops[key]
 
-    def _new_loop(self, plan: Plan, stacked: bool) -> Loop:
+    def _new_loop(self, plan: Plan, stacked: bool, batch_size: int) -> Loop:
         return Loop(self.network, plan, self.mode, stacked, any_shape=not self.feed.fixed_shapes)
 
     def _stops(self, steps: int, batch_size: int) -> tuple[int, ...]:
@@ -122,7 +122,8 @@ class BaseEngine:
         seed, batch_size = jobs[0].seed, jobs[0].batch_size
         stops = self._stops(jobs[0].steps, batch_size)
         plans = _padded_plans(jobs)
-        loop = self._loop_for(plans[0], stacked=len(plans) > 1)
+        is_stacked = len(plans) > 1
+        loop = self._loop_for(plans[0], is_stacked, batch_size or self._batch_size)
         state, hyperparameters = self._start(loop, seed, plans)
         curves: list[Curve] = [[] for _ in jobs]
         outcomes: dict[int, Outcome] = {}

@@ -4,14 +4,19 @@ A release of Keras may move any of these. `tests/engine/test_internals.py` then 
 moved, and it also checks that no other module uses a private name.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import keras
+from keras.src.backend import ops as backend_ops
 from keras.src.backend.common import global_state
 from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
 
 from hpo.engine.tensors import Tensor
+
+native_convolution = backend_ops.nn.conv
+"""The back end's own convolution. It takes the six arguments of `keras.ops.conv`."""
 
 
 def all_layers(model: keras.Model) -> list[keras.Layer]:
@@ -45,6 +50,16 @@ def compile_arguments(model: keras.Model) -> dict[str, Any]:
 def set_default_seed_generator(generator: keras.random.SeedGenerator) -> None:
     """Sets the generator that `keras.random` draws from, in this thread, when it has no seed."""
     global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, generator)
+
+
+@contextmanager
+def replacing_convolution(convolve: Callable[..., Tensor]) -> Iterator[None]:
+    """While this lasts, `keras.ops.conv` calls `convolve` in every thread, and so do the layers."""
+    backend_ops.nn.conv = convolve
+    try:
+        yield
+    finally:
+        backend_ops.nn.conv = native_convolution
 
 
 def given_learning_rate(optimizer: keras.Optimizer) -> Any:

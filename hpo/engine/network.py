@@ -4,6 +4,7 @@ The model's own variables never change. Every call takes the weights as an argum
 and all threads, share one model and one trace of it.
 """
 
+import copy
 import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -49,6 +50,8 @@ class Network:
     Attributes:
         model: The Keras model.
         optimizer: The optimizer that the user compiled the model with, or None.
+        first_weights: The initial weights of the seed that the model was built with.
+        convolve: The function with which `gradient` computes each `keras.ops.conv`.
         gradient: It is traced once where it can be, and shared by the loops of all update rules.
         operations: The operations of `gradient`, as text.
         fingerprint: A hash of those operations and of the initial weights. Studies store it, so
@@ -60,6 +63,8 @@ class Network:
     def __init__(self, workload: Workload, feed: Feed, seed: int) -> None:
         self._workload = workload
         self._sample = feed.sample
+        self._any_shape = not feed.fixed_shapes
+        self.convolve = internals.native_convolution
         self._first_seed = seed
         # Keras keeps its seeds, and the state of a trace, in the process and in the layers.
         self._lock = threading.RLock()
@@ -81,21 +86,24 @@ class Network:
 
         self.sparse_tables: dict[int, int] = {}
         self.operations = ""
-        self._trace(feed)
+        self._trace()
         if self._uses_seed_generator:
             # The first trace found that a step changes the generator. The second carries it along.
-            self._trace(feed)
-        if "TensorList" in self.operations:
-            # XLA cannot size a recurrent layer's lists from inside a shared function, so each loop
-            # traces its own.
-            self.gradient = self._gradient
-        self.fingerprint = digest([self.operations, self._first_weights])
+            self._trace()
+        self.fingerprint = digest([self.operations, self.first_weights])
+
+    def with_convolution(self, convolve: Callable[..., Tensor]) -> Network:
+        """A copy whose `gradient` computes convolutions with this function. It shares the model."""
+        network = copy.copy(self)
+        network.convolve = convolve
+        network._trace()
+        return network
 
     def initial_weights(self, seed: int) -> Weights:
         """The weights that all trials with this seed start from."""
         with self._lock:
             if seed == self._first_seed:
-                return self._first_weights
+                return self.first_weights
             return self._cached_weights(seed)
 
     def evaluate(self, weights: Weights, batch: Batch, metric_state: list[Tensor]) -> Evaluation:
@@ -145,15 +153,19 @@ class Network:
             finally:
                 keras.layers.Embedding.call = original_call
 
-    def _trace(self, feed: Feed) -> None:
+    def _trace(self) -> None:
         """Makes `gradient`, and lists its `operations`."""
         self._non_trainable_variables = list(self.model.non_trainable_variables)
         if self._uses_seed_generator:
             self._non_trainable_variables.append(self._seed_generator.state)
-        self._first_weights = self._weights_of(self.model, self._first_seed)
-        self.gradient = backend.compiled(self._gradient, any_shape=not feed.fixed_shapes)
+        self.first_weights = self._weights_of(self.model, self._first_seed)
+        self.gradient = backend.compiled(self._gradient, any_shape=self._any_shape)
         scale = ops.ones(()) if self.loss_scaler else None
-        self.operations = backend.listing(self.gradient, self._first_weights, feed.sample, scale)
+        self.operations = backend.listing(self.gradient, self.first_weights, self._sample, scale)
+        if "TensorList" in self.operations:
+            # XLA cannot size a recurrent layer's lists from inside a shared function, so each loop
+            # traces its own.
+            self.gradient = self._gradient
 
     def _gradient(self, weights: Weights, batch: Batch, scale: Tensor | None) -> BackwardPass:
         """The function behind `gradient`. On JAX its name is part of the fingerprint."""
@@ -171,7 +183,7 @@ class Network:
                 loss = ops.cast(loss, "float32") * scale
             return loss, [scope.get_current_value(each) for each in self._non_trainable_variables]
 
-        with self._lock:
+        with self._lock, internals.replacing_convolution(self.convolve):
             loss, non_trainable, gradients = backend.gradient(
                 scaled_loss, weights.trainable, self.model
             )
@@ -203,7 +215,7 @@ class Network:
         """Builds the model once more, only to take the weights that this seed gives it."""
         weights = self._weights_of(build_model(self._workload, self._sample, seed), seed)
         shapes = [value.shape for value in weights.trainable]
-        first_shapes = [value.shape for value in self._first_weights.trainable]
+        first_shapes = [value.shape for value in self.first_weights.trainable]
         if shapes != first_shapes:
             raise InputError(
                 "Workload.model: two calls gave models of different shapes. "

@@ -1,13 +1,14 @@
 """The engine over a workload: a Keras model and its data."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 
+from hpo.engine import convolutions
 from hpo.engine.backend import backend
 from hpo.engine.base import BaseEngine
 from hpo.engine.batches import Segment, batch_length
 from hpo.engine.feed import Feed, feed_of
 from hpo.engine.ids import IdCheck, explaining_id_errors
+from hpo.engine.loop import Loop
 from hpo.engine.mode import Mode
 from hpo.engine.network import Network
 from hpo.engine.scoring import Metric, OtherMetrics, scorer_of
@@ -15,9 +16,8 @@ from hpo.engine.tensors import Weights
 from hpo.errors import located
 from hpo.job import Job, Outcome, Report
 from hpo.metrics import MetricFunction
+from hpo.optim.plan import Plan
 from hpo.workload import Workload
-
-_CONVOLUTIONS = re.compile(r"\b(Conv[23]D|DepthwiseConv|conv_general_dilated)")
 
 
 class Engine(BaseEngine):
@@ -30,6 +30,10 @@ class Engine(BaseEngine):
         say: Takes each message for the user.
         functions: A built-in model's metrics by name, which the verdict shows too.
         feed: The workload's feed, if the caller has made it already.
+
+    Attributes:
+        native_mode: The mode for the model as it is written, in which it is also scored. It differs
+            from `mode` where training computes small convolutions as matrix products.
     """
 
     network: Network
@@ -46,12 +50,18 @@ class Engine(BaseEngine):
         feed = feed or feed_of(workload)
         with explaining_id_errors():
             network = Network(workload, feed, seed)
-        mode = _best_mode(network, feed)
+        self.native_mode = mode = _best_mode(network, feed)
         validation = feed.validation
         scorer = scorer_of(network, validation, metric, mode)
         super().__init__(network, feed, scorer, batch_length(feed.sample), mode, say)
         self._others = OtherMetrics(network, validation, scorer, metric, functions or {}, mode)
         self._mention_tables_read_whole()
+
+        self._products = None
+        if feed.fixed_shapes and _convolves_on_cpu(network):
+            self._products = convolutions.as_products(network, feed.sample)
+        if self._products:
+            self._use(Mode.LOOP)
 
         weights = network.initial_weights(seed)
         self._id_check = IdCheck(network, weights, any_shape=not feed.fixed_shapes)
@@ -63,6 +73,13 @@ class Engine(BaseEngine):
         outcomes = super().train(jobs, report)
         self._must_check_training_ids = False
         return outcomes
+
+    def _new_loop(self, plan: Plan, stacked: bool, batch_size: int) -> Loop:
+        if self._products is None or self.mode is not Mode.LOOP:
+            return super()._new_loop(plan, stacked, batch_size)
+        if batch_size > self._products.largest_batch_size:
+            return Loop(self.network, plan, self.native_mode, stacked, any_shape=False)
+        return Loop(self._products.network, plan, Mode.LOOP, stacked, any_shape=False)
 
     def _check(self, segment: Segment) -> None:
         if self._must_check_training_ids:
@@ -87,7 +104,10 @@ def _best_mode(network: Network, feed: Feed) -> Mode:
 
     On a CPU, convolutions are slow in XLA, and far slower still inside its loops.
     """
-    convolves_on_cpu = _CONVOLUTIONS.search(network.operations) and not backend.gpu()
-    if convolves_on_cpu or not feed.fixed_shapes:
+    if _convolves_on_cpu(network) or not feed.fixed_shapes:
         return Mode.PLAIN if backend.HAS_PLAIN_GRAPHS else Mode.STEP
     return Mode.LOOP
+
+
+def _convolves_on_cpu(network: Network) -> bool:
+    return convolutions.has_convolutions(network) and not backend.gpu()

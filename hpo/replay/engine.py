@@ -88,7 +88,7 @@ class ReplayEngine(BaseEngine):
         state, hyperparameters = super()._start(loop, seed, plans)
         return in_variables(self._resumed.state(state, plans[0])), hyperparameters
 
-    def _new_loop(self, plan: Plan, stacked: bool) -> Loop:
+    def _new_loop(self, plan: Plan, stacked: bool, batch_size: int) -> Loop:
         return InPlaceLoop(self.network, plan)
 
     def _use(self, mode: Mode) -> None:

@@ -52,6 +52,7 @@ ATTRIBUTES = {
     "_backend_update_step": (optimizer, ["grads", "trainable_variables", "learning_rate"]),
 }
 MODULE_ATTRIBUTES = [
+    ("keras.src.backend", "ops"),
     ("keras.src.backend.common.global_state", "set_global_attribute"),
     ("keras.src.random.seed_generator", "GLOBAL_SEED_GENERATOR"),
 ]
@@ -87,6 +88,21 @@ def test_keras_still_calls_the_method_that_we_override():
     variables = model().trainable_variables
     Recording(0.1).apply([keras.ops.ones_like(variable) for variable in variables], variables)
     assert calls == [["kernel", "bias"]], moved("_backend_update_step")
+
+
+def test_layers_still_convolve_through_the_function_that_we_replace():
+    from hpo.engine import internals
+
+    def convolve(*arguments):
+        calls.append(arguments[2:])
+        return internals.native_convolution(*arguments)
+
+    calls = []
+    layer = keras.layers.Conv1D(1, 2)
+    with internals.replacing_convolution(convolve):
+        layer(keras.ops.ones((1, 3, 1)))
+    layer(keras.ops.ones((1, 3, 1)))
+    assert calls == [([1], "valid", "channels_last", (1,))], moved("backend.ops.nn.conv")
 
 
 def is_private(name):
@@ -159,6 +175,7 @@ def test_no_other_module_uses_a_private_name():
 
 def test_every_private_name_in_internals_is_checked_here():
     modules = {
+        "keras.src.backend.ops",
         "keras.src.backend.common.global_state",
         "keras.src.random.seed_generator.GLOBAL_SEED_GENERATOR",
     }

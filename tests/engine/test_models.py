@@ -85,6 +85,33 @@ def convolving():
     )
 
 
+def convolving_causally():
+    return keras.Sequential(
+        [
+            keras.Input((6,)),
+            layers.Reshape((6, 1)),
+            layers.Conv1D(4, 2, padding="causal", dilation_rate=2, activation="relu"),
+            layers.MaxPooling1D(),
+            layers.Conv1D(3, 2, padding="same"),
+            layers.Flatten(),
+            head(),
+        ]
+    )
+
+
+def convolving_depthwise():
+    return keras.Sequential(
+        [
+            keras.Input((6,)),
+            layers.Reshape((6, 1)),
+            layers.Conv1D(4, 2),
+            layers.DepthwiseConv1D(2),
+            layers.Flatten(),
+            head(),
+        ]
+    )
+
+
 def looking_up():
     lookup = layers.StringLookup(vocabulary=["red", "green", "blue"])
     return keras.Sequential(
@@ -150,7 +177,9 @@ MODELS = {
     "subclassed, tied": (Tied, (IDS, Y), Mode.LOOP, "is also read whole"),
     "masked sequences": (masked, (IDS, (IDS[..., None] % 2).astype("float32")), Mode.LOOP, None),
     "recurrent": (recurrent, (IDS, Y), Mode.LOOP, None),
-    "convolution": (convolving, (X, Y), Mode.PLAIN, None),
+    "convolution": (convolving, (X, Y), Mode.LOOP, None),
+    "causal convolution, pooled": (convolving_causally, (X, Y), Mode.LOOP, None),
+    "depthwise convolution": (convolving_depthwise, (X, Y), Mode.PLAIN, None),
     "strings": (looking_up, (WORDS.astype(object), Y), Mode.PLAIN, "XLA cannot compile"),
     "two outputs": (two_outputs, (X, {"a": Y, "b": 1 - Y}), Mode.LOOP, None),
     "data frames, unbuilt": (plain, (pd.DataFrame(X), pd.Series(Y[:, 0])), Mode.LOOP, None),
