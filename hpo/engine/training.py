@@ -50,7 +50,8 @@ class Engine(BaseEngine):
         feed = feed or feed_of(workload)
         with explaining_id_errors():
             network = Network(workload, feed, seed)
-        self.native_mode = mode = _best_mode(network, feed)
+        mode = _native_mode(network, feed)
+        self.native_mode = mode
         validation = feed.validation
         scorer = scorer_of(network, validation, metric, mode)
         super().__init__(network, feed, scorer, batch_length(feed.sample), mode, say)
@@ -75,7 +76,9 @@ class Engine(BaseEngine):
         return outcomes
 
     def _new_loop(self, plan: Plan, stacked: bool, batch_size: int) -> Loop:
-        if self._products is None or self.mode is not Mode.LOOP:
+        """A loop with matrix products, unless a searched batch size is too large for them."""
+        has_xla_refused = self.mode is not Mode.LOOP
+        if self._products is None or has_xla_refused:
             return super()._new_loop(plan, stacked, batch_size)
         if batch_size > self._products.largest_batch_size:
             return Loop(self.network, plan, self.native_mode, stacked, any_shape=False)
@@ -99,8 +102,8 @@ class Engine(BaseEngine):
                 )
 
 
-def _best_mode(network: Network, feed: Feed) -> Mode:
-    """The mode that suits the model. A fixed rule chooses it, so that a seed repeats.
+def _native_mode(network: Network, feed: Feed) -> Mode:
+    """The mode for the model as it is written. A fixed rule chooses it, so that a seed repeats.
 
     On a CPU, convolutions are slow in XLA, and far slower still inside its loops.
     """
