@@ -48,18 +48,21 @@ class Choice:
         self._searched = searched
         self._simplified = ranked(finished[len(searched) :], self._sign)
 
-    @property
-    def candidates(self) -> int:
-        """Among how many trials the holdout rows help to choose. With 1, they do not."""
-        shortlist = self._shortlist()
-        has_few_rows = all(_on_all_rows(record) is not None for record in shortlist)
-        return len(shortlist) + len(self._simplified) if has_few_rows else 1
+    def candidates(self, finalists: Sequence[Record]) -> int:
+        """Among how many trials the holdout rows help to choose. With 1, they do not.
+
+        The `finalists` are those that are run again, to choose one of them.
+        """
+        if not self._has_few_rows():
+            return 1
+        seen = (*self._shortlist(), *self._simplified, *finalists)
+        return len({record.number for record in seen})
 
     @cached_property
     def leader(self) -> Record:
         """The best trial before the simplified ones."""
         shortlist = self._shortlist()
-        if self.candidates > 1:
+        if self._has_few_rows():
             return min(shortlist, key=lambda record: self._sign * (_on_all_rows(record) or 0))
         if len(self._searched) < FEWEST_TO_RANK:
             return shortlist[0]
@@ -118,6 +121,9 @@ class Choice:
         best = ranked(self._searched, self._sign)[:SHORTLIST]
         ahead = list(itertools.takewhile(lambda record: record.number != 0, best))
         return ahead or best[:1]
+
+    def _has_few_rows(self) -> bool:
+        return all(_on_all_rows(record) is not None for record in self._shortlist())
 
     def _distance(self, settings: Settings) -> int:
         """How many settings differ from the baseline's."""

@@ -221,11 +221,15 @@ class ConfirmationPlan:
 
     def _total(self, record: Record) -> float | None:
         """The sum of a finalist's values at full length. Lower is better, and divergence worst."""
-        values = [] if self._has_short_trials else [record.value]
+        assert record.outcome
+        outcomes = [] if self._has_short_trials else [record.outcome]
         for seed in self._choosing_seeds:
             outcome = self._history.rerun(Rerun(record, seed).name)
             if outcome is None:
                 return None
-            values.append(outcome.value)
-        sign = self._background_of(record.number).sign
-        return sum(math.inf if value is None else sign * value for value in values)
+            outcomes.append(outcome)
+        background = self._background_of(record.number)
+        # The holdout rows may have a say only where the test allows for that.
+        uses_all_rows = background.candidates > 1
+        values = [each.on_all_rows if uses_all_rows else each.value for each in outcomes]
+        return sum(math.inf if value is None else background.sign * value for value in values)

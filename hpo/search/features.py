@@ -76,11 +76,25 @@ def features_of(space: Space, settings: Settings) -> dict[object, float]:
     return features
 
 
+def total_weight_decay(space: Space, settings: Settings) -> float:
+    """What a config's weight decay sums to over the run. Of several blocks, the highest counts."""
+    totals = [
+        _total_decay(block.own(settings), block, space.steps)
+        for block in space.blocks
+        if isinstance(block, KnownBlockSpace)
+    ]
+    return max(totals, default=0.0)
+
+
 def decay_reach(own: Mapping[str, Value], block: KnownBlockSpace, steps: int) -> float:
     """What a weight decay of 1 sums to over the run, with a block's own settings."""
     if block.dialect.optimizers[own["optimizer"]].weight_decay is roles.WeightDecay.PER_STEP:
         return steps
     return float(steps * own["learning_rate"] * _rate_shares(own, block, steps).mean)
+
+
+def _total_decay(own: Mapping[str, Value], block: KnownBlockSpace, steps: int) -> float:
+    return float(own.get("weight_decay", 0) * decay_reach(own, block, steps))
 
 
 def _effects(own: Mapping[str, Value], block: KnownBlockSpace, steps: int) -> dict[str, float]:
@@ -92,7 +106,7 @@ def _effects(own: Mapping[str, Value], block: KnownBlockSpace, steps: int) -> di
     # Momentum adds up the gradients of about 1 / (1 - momentum) steps.
     damping = max(1 - _momentum(own, block), 1e-4)
     step = own["learning_rate"] * math.sqrt(rate.mean) / damping
-    scaled_decay = DECAY_SENSITIVITY * own.get("weight_decay", 0) * decay_reach(own, block, steps)
+    scaled_decay = DECAY_SENSITIVITY * _total_decay(own, block, steps)
     return {
         family.name: FAMILY_DISTANCE,
         "unusual": UNUSUAL_ADAM_DISTANCE if is_unusual_adam else 0.0,

@@ -13,6 +13,7 @@ from hpo.optim.lowering import plan_of
 from hpo.optim.rescale import shortened
 from hpo.search import stopping
 from hpo.search.confirm import Rerun
+from hpo.search.features import total_weight_decay
 from hpo.search.records import Record, Reference
 from hpo.space.space import Space
 
@@ -28,6 +29,7 @@ class JobMaker:
         self._space, self._seed, self._trials_folder = space, seed, trials_folder
         self._spec = space.file.spec
         self._baseline_steps = self._spec.proxy_steps or space.steps
+        self._weight_decays: dict[int, float] = {}
 
     def of_trial(self, record: Record, known: Sequence[Record], reference: Reference) -> Job:
         """The job of a search trial, which the `known` results may stop early.
@@ -42,7 +44,8 @@ class JobMaker:
         record.rates = stopping.rate_shares(job.plan, steps)
         if self._spec.stopping == "none" or record.number == 0 or steps == 0:
             return job
-        limits = stopping.limits(record.rates, known, self._baseline_steps, self._spec.metric.sign)
+        sign = self._spec.metric.sign
+        limits = stopping.limits(record, known, self._baseline_steps, sign, self._weight_decay_of)
         own_steps = [math.ceil(step * steps / self._baseline_steps) for step in limits.steps]
         return dataclasses.replace(job, limits=dataclasses.replace(limits, steps=own_steps))
 
@@ -77,6 +80,11 @@ class JobMaker:
         """Whether a trial differs from the baseline in a number that their neighbours move."""
         changed = [change.address for change in record.changes]
         return neighbours.differ_in_what_moves(self._space.base, self._config(record), changed)
+
+    def _weight_decay_of(self, record: Record) -> float:
+        if record.number not in self._weight_decays:
+            self._weight_decays[record.number] = total_weight_decay(self._space, record.settings)
+        return self._weight_decays[record.number]
 
     def _trial_steps(self, record: Record) -> int:
         full_steps = self._space.steps_of(record.settings)

@@ -167,15 +167,18 @@ class Search:
     def _new_plan(self, history: History, situation: Situation) -> ConfirmationPlan:
         choice = Choice(self.space, history.finished)
         values = [record.value for record in history.finished if record.value is not None]
+        budget = self._timing.budget(history, situation, choice.is_leader_doubtful())
+        finalists = self._finalists(history, choice)
+        candidates = choice.candidates(finalists[: budget.finalists])
 
         def background_of(finalist: Record) -> Background:
             neighbours_differ = self._jobs.neighbours_differ(finalist)
-            return Background(self._spec.metric.sign, neighbours_differ, choice.candidates, values)
+            return Background(self._spec.metric.sign, neighbours_differ, candidates, values)
 
         return ConfirmationPlan(
             history,
-            self._finalists(history, choice),
-            self._timing.budget(history, situation, choice.is_leader_doubtful()),
+            finalists,
+            budget,
             self._seed,
             background_of,
             has_short_trials=self._spec.proxy_steps is not None,

@@ -1,16 +1,16 @@
 """Early stopping, which ends the trials that cannot win.
 
-Early ranks mislead: a trial that is still at a high rate looks worse than it will end. So a trial
-is compared only with good trials that had at least as much of their decay still to come, and is
-stopped only when it is clearly behind the slowest of those. Stopping more eagerly than this tended
-to give worse winners.
+Early ranks mislead: a trial that is still at a high rate looks worse than it will end, and the more
+so the stronger its weight decay is. So a trial is compared only with good trials whose rate had at
+least as far to fall, and whose weight decay was not far weaker. It is stopped only when it is
+clearly behind the slowest of those. Stopping more eagerly than this tended to give worse winners.
 
 A *loss* here is the metric times the study's sign, so that lower is always better.
 """
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -28,6 +28,9 @@ MARGIN = 0.25
 """How far a trial may trail its slowest peer, as a share of the way that the peer had left."""
 DECAY_TOLERANCE = 0.2
 """A peer may have had this much less decay to come, as a share of the peak rate."""
+WEIGHT_DECAY_TOLERANCE = 2
+"""A trial may have so many times a peer's total weight decay. Both count with 1 added, since a
+total below that holds a run back little."""
 
 _PERCENTS = 101
 _SMALLEST_PEAK = 1e-30
@@ -47,10 +50,25 @@ def rate_shares(plan: Plan | None, steps: int) -> list[float]:
     return [round(float(share), 3) for share in shares[::10]]
 
 
-def limits(rates: Sequence[float], history: Sequence[Record], steps: int, sign: int) -> Limits:
-    """The metric that a trial with these `rate_shares` must have reached by each tenth."""
+def limits(
+    trial: Record,
+    history: Sequence[Record],
+    steps: int,
+    sign: int,
+    weight_decay_of: Callable[[Record], float],
+) -> Limits:
+    """The metric that a trial must have reached by each tenth of its run.
+
+    `weight_decay_of` gives what a trial's weight decay sums to over its run.
+    """
     good_trials = _better_half(history, sign)
-    losses = [_loss_limit(rates, tenth, good_trials, steps, sign) for tenth in CHECKED_TENTHS]
+    least_weight_decay = (1 + weight_decay_of(trial)) / WEIGHT_DECAY_TOLERANCE - 1
+    comparable = [each for each in good_trials if weight_decay_of(each) >= least_weight_decay]
+    # The end of the best trial's curve. Its value itself may have been scored on more rows.
+    goal = sign * (_value_at(good_trials[0], math.inf) or 0) if good_trials else 0.0
+    losses = [
+        _loss_limit(trial.rates, tenth, comparable, goal, steps, sign) for tenth in CHECKED_TENTHS
+    ]
     starts = [_step_at(tenth, steps) for tenth in (*CHECKED_TENTHS, LAST_CHECKED_TENTH)]
     return Limits(starts, [sign * loss for loss in losses], sign)
 
@@ -91,9 +109,14 @@ def likely_losses(history: Sequence[Record], sign: int) -> list[float]:
 
 
 def _loss_limit(
-    rates: Sequence[float], tenth: int, good_trials: Sequence[Record], steps: int, sign: int
+    rates: Sequence[float],
+    tenth: int,
+    good_trials: Sequence[Record],
+    goal: float,
+    steps: int,
+    sign: int,
 ) -> float:
-    """The highest loss that a trial may have at a tenth of its run."""
+    """The highest loss that a trial may have at a tenth of its run. `goal` is the loss to beat."""
     is_warming_up = rates[tenth] > rates[tenth - 1] or rates[tenth + 1] > rates[tenth]
     least_decay = _decay_to_come(rates, tenth) - DECAY_TOLERANCE
     peers = [each for each in good_trials if _decay_to_come(each.rates, tenth) >= least_decay]
@@ -102,8 +125,6 @@ def _loss_limit(
     if is_warming_up or len(losses_then) < PEERS:
         return math.inf
     slowest = max(losses_then)
-    # The end of the best trial's curve. Its value itself may have been scored on more rows.
-    goal = sign * (_value_at(good_trials[0], math.inf) or 0)
     return max(slowest, goal) + MARGIN * abs(slowest - goal)
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from hpo.job import Outcome
 from hpo.search import findings
+from hpo.search.choice import Choice
 
 EASYREC = {"schema": "easyrec", "sampler": "auto"}
 CONSTANT = "constant_learning_rate { learning_rate: 0.0001 }"
@@ -113,3 +114,29 @@ def test_few_rows_all_help_to_choose_and_the_verdict_says_so(simulated, goal, si
     study = simulated.study(trials=4, metric={"name": "score", "goal": goal}).run(train)
     assert (study.verdict, study.winner.number) == ("improved", 2)
     assert not study.journal.confirmation.comparison.unseen_rows
+
+
+@pytest.mark.parametrize(("goal", "sign"), [("minimize", 1), ("maximize", -1)])
+def test_few_rows_all_help_to_choose_among_finalists_that_are_run_again(simulated, goal, sign):
+    halves = {"0": (9.0, 9.0), "1": (1.0, 3.0), "2": (2.0, 2.0), "3": (3.0, 1.9)}
+
+    def train(job):
+        value, on_all_rows = (sign * each for each in halves[job.name.split("-")[0]])
+        # Trial 3 was lucky in the search.
+        if job.name.startswith("3-"):
+            on_all_rows += sign
+        return Outcome("complete", value, groups=[value] * 2, on_all_rows=on_all_rows)
+
+    keys = {"metric": {"name": "score", "goal": goal}, "confirm": {"finalists": 3}}
+    assert simulated.study(trials=4, **keys).run(train).winner.number == 2
+
+
+@pytest.mark.parametrize(("finalists", "candidates"), [(1, 5), (3, 5), (8, 8)])
+def test_every_trial_that_the_holdout_rows_may_favour_is_counted(simulated, finalists, candidates):
+    def train(job):
+        value = 20.0 - int(job.name)
+        return Outcome("complete", value, on_all_rows=value)
+
+    study = simulated.study(trials=12, confirm=False).run(train)
+    choice = Choice(study.space(), study.journal.finished)
+    assert choice.candidates(study.journal.ranked()[:finalists]) == candidates

@@ -75,3 +75,19 @@ def test_the_baselines_curve_decides_which_starts_are_tried(simulated, metric, v
     tried = [record.settings for record in study.journal.records[1:]]
     assert tried == starts_of(study.space(), overfits)[:6]
     assert tried != starts_of(study.space(), not overfits)[:6]
+
+
+def test_a_start_with_strong_weight_decay_is_not_stopped_for_gaining_late(simulated):
+    def train(job):
+        (update,) = job.plan.updates
+        total = update.numbers["weight_decay"] * update.schedule.rates(range(job.steps)).sum()
+        losses = [0.5, 0.6, 0.7] if job.name.startswith("0") else [0.5, 0.5, 0.5]
+        if 8 < total < 12:
+            losses = [0.9, 0.9, 0.4]
+        curve = list(zip((900, 1800, 3000), losses, strict=True))
+        if not job.limits.passed(*curve[0]):
+            return Outcome("stopped", curve=curve[:1])
+        return Outcome("complete", losses[-1], curve)
+
+    study = simulated.study(0, ADAM, schema="keras", steps=3000, sampler="auto", trials=8)
+    assert study.run(train).winner.value == 0.4

@@ -1,5 +1,6 @@
 """Which trials are stopped early, and what the sampler is told about them."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -27,10 +28,19 @@ def ended(state, curve=(), reason=""):
     return Record(0, {}, [], FLAT, Outcome(state, curve=list(curve), reason=reason))
 
 
+def limits_for(rates, history, steps, sign, weight_decay=0):
+    new = Record(0, {"weight_decay": weight_decay}, [], rates)
+    return stopping.limits(new, history, steps, sign, weight_decay_of)
+
+
+def weight_decay_of(record):
+    return record.settings.get("weight_decay", 0)
+
+
 @SIGNS
 def test_the_limit_is_the_slowest_peer_plus_a_quarter_of_its_way_to_go(sign):
     history = [trial(start, end, sign=sign) for start, end in ((10, 1), (20, 2), (12, 3), (99, 9))]
-    limits = stopping.limits(FLAT, history, 100, sign)
+    limits = limits_for(FLAT, history, 100, sign)
     assert limits.steps == [20, 30, 40, 50, 60, 70, 80, 90, 95]
     # At step 50 the three best stand at 6, 12 and 8, and the best one ends at 1.
     assert limits.values[3] == pytest.approx(sign * (12 + 11 / 4))
@@ -39,30 +49,30 @@ def test_the_limit_is_the_slowest_peer_plus_a_quarter_of_its_way_to_go(sign):
 
 
 def test_where_the_peers_got_worse_the_limit_lies_beyond_the_best_ones_end():
-    limits = stopping.limits(FLAT, [trial(1, 10)] * 3, 100, 1)
+    limits = limits_for(FLAT, [trial(1, 10)] * 3, 100, 1)
     assert limits.values[0] == pytest.approx(10 + (10 - 2) / 4)
 
 
 def test_nothing_is_stopped_in_the_first_fifth_or_at_the_very_end():
-    limits = stopping.limits(FLAT, [trial(1, 1)] * 3, 100, 1)
+    limits = limits_for(FLAT, [trial(1, 1)] * 3, 100, 1)
     assert [limits.passed(step, 99) for step in (19, 20, 94, 95)] == [True, False, False, True]
 
 
 def test_the_steps_of_the_limits_are_rounded_up():
-    assert stopping.limits(FLAT, [], 33, 1).steps == [7, 10, 14, 17, 20, 24, 27, 30, 32]
+    assert limits_for(FLAT, [], 33, 1).steps == [7, 10, 14, 17, 20, 24, 27, 30, 32]
 
 
 @SIGNS
 @pytest.mark.parametrize("third", [[], [ended("diverged")], [ended("stopped", [(10, 1.0)])]])
 def test_it_takes_three_complete_peers_to_stop_a_trial(sign, third):
     history = [trial(1, 1, sign=sign)] * 2 + third
-    assert stopping.limits(FLAT, history, 100, sign).passed(50, sign * 99)
+    assert limits_for(FLAT, history, 100, sign).passed(50, sign * 99)
 
 
 def test_a_peer_counts_only_from_its_first_value_with_a_step():
     def limits(curve):
         history = [Record(0, {}, [], FLAT, Outcome("complete", 1.0, curve))] * 3
-        return stopping.limits(FLAT, history, 100, 1)
+        return limits_for(FLAT, history, 100, 1)
 
     assert limits([(60, 1.0)]).passed(50, 99)
     assert not limits([(60, 1.0)]).passed(60, 99)
@@ -72,29 +82,44 @@ def test_a_peer_counts_only_from_its_first_value_with_a_step():
 
 def test_a_trial_is_held_only_against_trials_with_as_much_decay_to_come():
     history = [trial(1 + i / 100, 1 + i / 100) for i in range(6)]
-    assert not stopping.limits(FLAT, history, 100, 1).passed(50, 1.5)
-    falling = stopping.limits(FALLING, history, 100, 1)
+    assert not limits_for(FLAT, history, 100, 1).passed(50, 1.5)
+    falling = limits_for(FALLING, history, 100, 1)
     assert falling.passed(70, 99)
     assert not falling.passed(90, 1.5)
     history += [trial(2, 0.9, FALLING)] * 3
-    assert stopping.limits(FALLING, history, 100, 1).passed(50, 1.5)
-    assert not stopping.limits(FALLING, history, 100, 1).passed(50, 2.5)
+    assert limits_for(FALLING, history, 100, 1).passed(50, 1.5)
+    assert not limits_for(FALLING, history, 100, 1).passed(50, 2.5)
+
+
+@pytest.mark.parametrize(
+    ("own", "of_peers", "is_stopped"),
+    [(1, 0, True), (1.1, 0, False), (9, 4, True), (9, 3.9, False), (0, 30, True)],
+)
+def test_peers_have_not_far_less_weight_decay(own, of_peers, is_stopped):
+    peer = dataclasses.replace(trial(1, 1), settings={"weight_decay": of_peers})
+    assert limits_for(FLAT, [peer] * 3, 100, 1, own).passed(50, 99) != is_stopped
+
+
+def test_the_loss_to_beat_is_that_of_the_best_trial_even_if_it_is_no_peer():
+    peer = dataclasses.replace(trial(5, 5), settings={"weight_decay": 10})
+    history = [trial(1, 1)] + [peer] * 7
+    assert limits_for(FLAT, history, 100, 1, weight_decay=10).values[0] == 5 + (5 - 1) / 4
 
 
 def test_the_decay_to_come_is_measured_to_the_last_rate():
     halved_early = [1.0] + [0.5] * 10
-    assert not stopping.limits(halved_early, [trial(1, 1)] * 3, 100, 1).passed(50, 2)
+    assert not limits_for(halved_early, [trial(1, 1)] * 3, 100, 1).passed(50, 2)
 
 
 def test_peers_come_from_the_better_half_only():
     history = [trial(1, 1)] * 3 + [trial(5, 5, FALLING)] * 3
-    assert stopping.limits(FALLING, history, 100, 1).passed(50, 99)
-    assert not stopping.limits(FALLING, history + [trial(9, 9)] * 6, 100, 1).passed(50, 99)
+    assert limits_for(FALLING, history, 100, 1).passed(50, 99)
+    assert not limits_for(FALLING, history + [trial(9, 9)] * 6, 100, 1).passed(50, 99)
 
 
 def test_nothing_is_stopped_during_or_just_before_a_rise_of_the_rate():
     restarting = [1, 0.9, 0.8, 0.7, 0.6, 1, 0.9, 0.8, 0.7, 0.6, 0.5]
-    limits = stopping.limits(restarting, [trial(1, 1, FALLING)] * 3, 100, 1)
+    limits = limits_for(restarting, [trial(1, 1, FALLING)] * 3, 100, 1)
     assert [limits.passed(step, 99) for step in (30, 40, 50, 60)] == [False, True, True, False]
 
 
