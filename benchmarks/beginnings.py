@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from lab import Lab, steps_of
 from scipy.stats import spearmanr
+from search import LENGTH_DIVISOR
 from sides import CORES
 from workloads import RACE
 
@@ -30,7 +31,6 @@ COOL_DOWN = 0.05
 KEPT = 2
 """So many of the configs that lead after their beginning would be trained to their end."""
 STUDY_TRIALS = 30
-LENGTH_DIVISOR = 10
 
 
 def cooled(xp, s, schedule, end, length):
@@ -52,6 +52,7 @@ def beginning_of(job, cools_down):
 
 
 def losses_of(lab, jobs):
+    """Each job's loss. `Lab.losses` would mix up jobs that differ only in their cool-down."""
     with ThreadPoolExecutor(CORES) as pool:
         return np.array([outcome.value or math.inf for outcome in pool.map(lab.run, jobs)])
 
@@ -73,15 +74,23 @@ def cool_down(name):
     return f"{'; '.join(cells)} ({overfits=})"
 
 
+def without_schedules(plan):
+    """All of a plan but its learning rates."""
+    updates = tuple(dataclasses.replace(update, schedule=None) for update in plan.updates)
+    return dataclasses.replace(plan, updates=updates)
+
+
+def rates_of(plan, steps):
+    """A plan's learning rates, with a row for each update and a column for each step."""
+    return np.array([update.schedule.rates(np.arange(steps)) for update in plan.updates])
+
+
 def steps_in_common(plan, other, steps):
     """For how many of its first steps one plan trains exactly as another does."""
-    in_common = steps
-    for update, others in zip(plan.updates, other.updates, strict=True):
-        if dataclasses.replace(update, schedule=others.schedule) != others:
-            return 0
-        rates, other_rates = (each.schedule.rates(np.arange(steps)) for each in (update, others))
-        in_common = min([in_common, *np.flatnonzero(rates != other_rates)[:1]])
-    return in_common if dataclasses.replace(plan, updates=other.updates) == other else 0
+    if without_schedules(plan) != without_schedules(other):
+        return 0
+    rates_differ = (rates_of(plan, steps) != rates_of(other, steps)).any(axis=0)
+    return min(np.flatnonzero(rates_differ), default=steps)
 
 
 def shared(name):
